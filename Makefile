@@ -103,6 +103,7 @@ test-packages: dist
 	tests/root.sh "$$KEYVOUCH_ROOT"
 	rm -rf '$(DIST)-next'
 	REVISION=$(or $(REVISION),1).1 packaging/dist.sh '$(PROGRAMS)' '$(DIST)-next'
+	KEYVOUCH_RELEASED_DIST=$$(tests/released.sh) && export KEYVOUCH_RELEASED_DIST && \
 	KEYVOUCH_BIN_DIR='$(PROGRAMS)' KEYVOUCH_DIST='$(DIST)' KEYVOUCH_NEXT_DIST='$(DIST)-next' \
 		tests/sshd.sh --with-client cargo test --locked --workspace --test e2e -- \
 		--ignored $(or $(ARGS),accounts:: first_boot:: packages:: platforms::)

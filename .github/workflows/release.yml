@@ -50,9 +50,41 @@ jobs:
           path: target/dist/
           if-no-files-found: error
 
+  # The command line, for laptops. Nodes and the service are supported on Linux only.
+  macos:
+    strategy:
+      matrix:
+        include:
+          - {arch: aarch64, runner: macos-15}
+          - {arch: x86_64, runner: macos-15-intel}
+    runs-on: ${{ matrix.runner }}
+    timeout-minutes: 90
+    permissions:
+      contents: read
+    steps:
+      - uses: actions/checkout@11bd71901bbe5b1630ceea73d27597364c9af683 # v4.2.2
+        with:
+          persist-credentials: false
+      - run: rustup default 1.95
+      - run: cargo build --locked --release -p keyvouch
+      - run: target/release/keyvouch --version
+      - name: Pack it
+        env:
+          ARCH: ${{ matrix.arch }}
+        run: |
+          mkdir target/dist
+          cd target/dist
+          tar -czf "keyvouch-${GITHUB_REF_NAME#v}-$ARCH-macos.tar.gz" -C ../release keyvouch
+          shasum -a 256 keyvouch-* >SHA256SUMS
+      - uses: actions/upload-artifact@ea165f8d65b6e75b540449e92b4886f43607fa02 # v4.6.2
+        with:
+          name: ${{ matrix.arch }}-macos
+          path: target/dist/
+          if-no-files-found: error
+
   # The only job that may write, and it runs none of the project's code or its dependencies'.
   draft:
-    needs: build
+    needs: [build, macos]
     runs-on: ubuntu-24.04
     timeout-minutes: 10
     permissions:

@@ -50,6 +50,10 @@ impl Selector {
         self.0.split(',').filter_map(Term::split)
     }
 
+    pub fn tests(&self, label: &LabelKey) -> bool {
+        self.terms().any(|term| term.key == label.as_str())
+    }
+
     /// The node names in its terms, each with whether the selector is limited to that node.
     pub fn names(&self) -> impl Iterator<Item = (&str, bool)> {
         self.terms().filter(|term| term.key == NAME).map(|term| (term.value, term.equal))

@@ -9,7 +9,7 @@ use jiff::Timestamp;
 
 use crate::text::Invalid;
 
-/// An instant, to the millisecond. Written as RFC 3339.
+/// An instant, to the millisecond. Written as RFC 3339, or as a date, which is its start in UTC.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Time(i64);
 
@@ -56,8 +56,13 @@ impl FromStr for Time {
     type Err = Invalid;
 
     fn from_str(text: &str) -> Result<Self, Invalid> {
-        let to_error = |_| invalid!("must be an RFC 3339 time, such as `2030-01-31T18:00:00Z`");
-        Ok(Self::from_unix_ms(text.parse::<Timestamp>().map_err(to_error)?.as_millisecond()))
+        let time = text.parse().or_else(|_| format!("{text}T00:00:00Z").parse::<Timestamp>());
+        let to_error = |_| {
+            invalid!(
+                "must be a date or an RFC 3339 time, such as `2030-01-31` or `2030-01-31T18:00:00Z`"
+            )
+        };
+        Ok(Self::from_unix_ms(time.map_err(to_error)?.as_millisecond()))
     }
 }
 
@@ -69,7 +74,7 @@ impl fmt::Display for Time {
 
 json_string!(Time, "2030-01-31T18:00:00Z");
 
-/// A whole number of seconds, written `90s`, `30m`, `8h` or `7d`. At most a hundred years.
+/// A whole number of seconds, written `90s`, `30m`, `8h`, `7d` or `2w`. At most a hundred years.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Span(u32);
 
@@ -109,9 +114,13 @@ impl FromStr for Span {
         }
         let (digits, unit) = UNITS
             .iter()
+            // Weeks are read but never written, since released nodes do not know them.
+            .chain(&[('w', 7 * 86_400)])
             .find_map(|&(suffix, unit)| Some((text.strip_suffix(suffix)?, unit)))
             .filter(|(digits, _)| !digits.is_empty() && digits.bytes().all(|b| b.is_ascii_digit()))
-            .ok_or_else(|| invalid!("must be a duration such as `90s`, `30m`, `8h` or `7d`"))?;
+            .ok_or_else(|| {
+                invalid!("must be a duration such as `90s`, `30m`, `8h`, `7d` or `2w`")
+            })?;
         let secs = digits.parse::<u32>().ok().and_then(|count| count.checked_mul(unit));
         let secs = secs.filter(|&secs| secs <= Self::MAX);
         secs.map(Self).ok_or_else(|| invalid!("is too long; give `36500d` at most"))

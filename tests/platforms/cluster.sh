@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Run on a booted test machine: starts an API server and containerd from /opt/kubernetes/bin, and
-# imports the archives in /opt/kubernetes/images. There is no kubelet, which would not start where
-# the kernel's settings are read-only; the tests run each pod's containers themselves.
+# imports the archives in /opt/kubernetes/images. With the argument `kubelet`, it also makes the machine
+# a node, for pods on the host's network. Without, the tests run each pod's containers themselves.
 set -euo pipefail
 
 cd /opt/kubernetes
@@ -35,7 +35,37 @@ start kube-apiserver --etcd-servers http://127.0.0.1:2379 --cert-dir certificate
     --service-account-issuer https://127.0.0.1 --service-account-key-file accounts.key \
     --service-account-signing-key-file accounts.key --service-cluster-ip-range 10.1.0.0/24 \
     --token-auth-file tokens.csv --authorization-mode RBAC
-start containerd
+# The machine has no cgroup controllers, and cannot change the kernel's settings.
+cat >containerd.toml <<END
+version = 2
+[plugins."io.containerd.grpc.v1.cri"]
+sandbox_image = "localhost/pause:1"
+disable_cgroup = true
+disable_apparmor = true
+restrict_oom_score_adj = true
+END
+start containerd --config containerd.toml
 await '[[ -S /run/containerd/containerd.sock ]]'
 for image in images/*.tar; do ctr images import "$image" >/dev/null; done
 await 'kubectl get --raw /readyz'
+[[ ${1-} == kubelet ]] || exit 0
+
+for image in images/*.tar; do ctr --namespace k8s.io images import "$image" >/dev/null; done
+cat >kubelet.yaml <<END
+apiVersion: kubelet.config.k8s.io/v1beta1
+kind: KubeletConfiguration
+address: 127.0.0.1
+containerRuntimeEndpoint: unix:///run/containerd/containerd.sock
+authentication: {anonymous: {enabled: true}, webhook: {enabled: false}}
+authorization: {mode: AlwaysAllow}
+featureGates: {KubeletInUserNamespace: true}
+cgroupsPerQOS: false
+enforceNodeAllocatable: []
+failSwapOn: false
+localStorageCapacityIsolation: false
+END
+mount --make-rshared /
+start kube-controller-manager --kubeconfig kubeconfig --leader-elect=false --secure-port 0
+start kube-scheduler --kubeconfig kubeconfig --leader-elect=false --secure-port 0
+start kubelet --kubeconfig kubeconfig --config kubelet.yaml
+await 'kubectl get node web-1 && kubectl get serviceaccount default'

@@ -55,6 +55,9 @@ image() {
     buildah inspect --type image "localhost/$1" >"$out/${1/:/-}.json"
 }
 
+# It holds a pod's namespaces, in place of Kubernetes's own.
+printf 'FROM localhost/base\nENTRYPOINT ["sleep", "infinity"]\n' >"$context/pause"
+image pause:1 "$context/pause"
 image keyvouch:1 keyservice/deploy/Containerfile
 image keyvouch-helper:1 sshd-config/kubernetes/Containerfile
 echo 'the next release' >>"$programs/keyvouch-node"

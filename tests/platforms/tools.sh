@@ -21,6 +21,7 @@ for tool; do
     }
     case $tool in
     helm) conda kubernetes-helm ;;
+    rsync) conda rsync ;;
     tofu) conda opentofu ;;
     actionlint) conda actionlint ;;
     jsonschema) pypi check-jsonschema ;;
@@ -32,7 +33,7 @@ for tool; do
     issuer) npm install --silent --no-audit --no-fund --ignore-scripts --prefix "$folder" oauth2-mock-server@8 ;;
     webhooks) pypi standardwebhooks ruff ;;
     *)
-        echo "usage: $0 helm|kubernetes|containerd|ansible|scim|oidc|issuer|webhooks|tofu|actionlint|jsonschema..." >&2
+        echo "usage: $0 helm|kubernetes|containerd|rsync|ansible|scim|oidc|issuer|webhooks|tofu|actionlint|jsonschema..." >&2
         exit 2
         ;;
     esac

@@ -9,7 +9,7 @@ use tempfile::TempDir;
 
 use crate::postgres::stand_in;
 use crate::process::free_address;
-use crate::{Daemon, Postgres, Run, eventually, scratch, skip};
+use crate::{Daemon, Postgres, Run, Service, eventually, scratch, skip};
 
 const RUN: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/peers/run.sh");
 
@@ -45,24 +45,46 @@ impl Proxy {
 
     /// nginx, which takes plain HTTP and adds `X-Forwarded-For`, with the client's port.
     pub fn nginx_or_skip(upstream: &str) -> Option<Self> {
-        let (directory, mut command) = unpacked("nginx")?;
+        let (directory, command) = unpacked("nginx")?;
         let address = free_address(&directory);
+        Some(Self::nginx((directory, command), address, "", &[upstream]))
+    }
+
+    /// The same, but it ends TLS, and sends requests in turn to the replicas that `start` makes for its URL.
+    pub fn nginx_ending_tls_or_skip<const N: usize>(
+        start: impl FnOnce(&str) -> [Service; N],
+    ) -> Option<(Self, [Service; N])> {
+        let (directory, command) = unpacked("nginx")?;
+        let address = free_address(&directory);
+        let made = rcgen::generate_simple_self_signed([address.ip().to_string()]).unwrap();
+        let pem = made.cert.pem() + &made.signing_key.serialize_pem();
+        fs::write(directory.path().join("tls.pem"), pem).unwrap();
+        let replicas = start(&format!("https://{address}"));
+        let tls = "ssl; ssl_certificate tls.pem; ssl_certificate_key tls.pem";
+        let urls = replicas.each_ref().map(|replica| replica.url.as_str());
+        Some((Self::nginx((directory, command), address, tls, &urls), replicas))
+    }
+
+    fn nginx(
+        (directory, mut command): (TempDir, Command),
+        address: SocketAddr,
+        tls: &str,
+        urls: &[&str],
+    ) -> Self {
         let folders = ["client_body", "fastcgi", "proxy", "scgi", "uwsgi"]
             .map(|name| format!("{name}_temp_path .;"));
+        let servers = urls.iter().map(|url| url.replace("http://", "server ") + ";");
         let config = format!(
             "daemon off; master_process off; user {}; pid pid; events {{}}
-             http {{ access_log off; {} server {{ listen {address}; location / {{
-                proxy_pass {upstream}; proxy_bind 127.0.0.2; proxy_set_header X-Forwarded-For $remote_addr:$remote_port;
+             http {{ access_log off; {} upstream keyvouch {{ {} }} server {{ listen {address} {tls}; location / {{
+                proxy_pass http://keyvouch; proxy_bind 127.0.0.2; proxy_set_header X-Forwarded-For $remote_addr:$remote_port;
              }} }} }}",
             crate::user(),
-            folders.join(" ")
+            folders.join(" "),
+            String::from_iter(servers)
         );
         fs::write(directory.path().join("config"), config).unwrap();
-        Some(Self::start(
-            command.args(["-e", "stderr", "-p", ".", "-c", "config"]),
-            address,
-            directory,
-        ))
+        Self::start(command.args(["-e", "stderr", "-p", ".", "-c", "config"]), address, directory)
     }
 
     fn start(command: &mut Command, address: SocketAddr, directory: TempDir) -> Self {

@@ -82,13 +82,17 @@ impl Service {
 
     /// Another replica of a service on PostgreSQL, at an address of its own.
     pub fn replica(&self) -> Self {
+        self.replica_with(&[])
+    }
+
+    pub fn replica_with(&self, arguments: &[&str]) -> Self {
         let directory = scratch();
         for name in ["keys/keyring.json", "database.url", "admin.token"] {
             let copy = directory.path().join("data").join(name);
             fs::create_dir_all(copy.parent().unwrap()).unwrap();
             fs::copy(self.data_dir().join(name), copy).unwrap();
         }
-        Self::in_directory(directory, &[])
+        Self::in_directory(directory, arguments)
     }
 
     /// Serves `data` in this directory, whether it exists or not.

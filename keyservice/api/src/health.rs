@@ -8,6 +8,7 @@ replies! {
     pub struct ClusterHealth {
         pub cluster: Name,
         pub nodes: NodeCounts,
+        /// This and `team_grants` leave out those that have expired.
         pub key_grants: u64,
         /// How many grants the cluster has to people, groups and bots.
         pub team_grants: u64,

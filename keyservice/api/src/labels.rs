@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::marker::PhantomData;
 
-use keylist::{Invalid, LabelKey, Labels};
+use keylist::{Invalid, LabelKey, LabelValue, Labels};
 use serde::de::{Error, MapAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 
@@ -55,4 +55,11 @@ impl<'de, K: Deserialize<'de>, V: Deserialize<'de>> Visitor<'de> for Pairs<K, V>
     fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Self::Value, A::Error> {
         std::iter::from_fn(|| map.next_entry().transpose()).collect()
     }
+}
+
+/// Reads `KEY=VALUE`.
+pub fn parse(text: &str) -> Result<(LabelKey, LabelValue), Invalid> {
+    let form = || Invalid("must be KEY=VALUE, such as `role=worker`".into());
+    let (key, value) = text.split_once('=').ok_or_else(form)?;
+    Ok((key.parse()?, value.parse()?))
 }

@@ -13,6 +13,9 @@ requests! {
         #[schema(value_type = BTreeMap<String, Option<String>>)]
         #[serde(deserialize_with = "crate::labels::read")]
         pub labels: std::collections::BTreeMap<keylist::LabelKey, Option<keylist::LabelValue>>,
+        /// Returns what would happen, but stores nothing.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        pub dry_run: Option<bool>,
     }
 
     pub struct RenameNode {

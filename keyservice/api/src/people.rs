@@ -66,6 +66,11 @@ requests! {
         pub note: Option<Note>,
     }
 
+    pub struct DropGroup {
+        /// Returns what would happen, but stores nothing.
+        pub dry_run: Option<bool>,
+    }
+
     pub struct CreateGroup {
         pub name: Name,
     }

@@ -17,6 +17,8 @@ use crate::workloads::Workload;
 pub const FRESH_KEY: &str = "keyvouch-fresh-key";
 /// The most nodes that one request for short grants may name.
 pub const NODES_PER_ASK: usize = 32;
+/// The most `own_keys` that it may have.
+pub const OWN_KEYS_PER_ASK: usize = 100;
 
 requests! {
     /// A request for short grants. Give `fresh_key` or `public_key`, or neither to use the key that
@@ -25,6 +27,7 @@ requests! {
     pub struct Ask {
         /// The nodes' cluster. Needed if several clusters have a node with the first name given.
         pub cluster: Option<Name>,
+        /// Each is a node's name, or `NODE.CLUSTER`.
         pub nodes: Vec<Name>,
         pub account: Option<Account>,
         /// The last resort for the account: used if `account`, the cluster's settings, the caller's
@@ -50,6 +53,10 @@ requests! {
         /// If approval is needed, files a request with `reason` and `ttl`. The refusal then names it.
         #[serde(default, skip_serializing_if = "Option::is_none")]
         pub request_approval: Option<bool>,
+        /// For a login to one node: keys of the caller's that the client can use. If standing grants
+        /// admit one of them, the route names those, and no short grant is made.
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        pub own_keys: Vec<Fingerprint>,
     }
 
     /// A throwaway key that the client generated for this request.
@@ -187,6 +194,9 @@ replies! {
         /// One route for each node that was granted. Never empty.
         pub routes: Vec<Route>,
         pub refused: Vec<RefusedNode>,
+        /// The one of `own_keys` with which to log in to every hop, if the route's grants are standing ones.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        pub standing_key: Option<Fingerprint>,
         #[serde(default, skip_serializing_if = "Vec::is_empty")]
         pub warnings: Vec<String>,
     }
@@ -206,6 +216,17 @@ replies! {
         pub jump_account: Option<Account>,
         /// The command that attaches to a container. `{task}` stands for the container's id.
         pub attach: Option<Note>,
+    }
+}
+
+impl Ask {
+    /// The account to log in to, given the cluster's usual one and the caller's login name.
+    pub fn preferred_account<'a>(
+        &'a self,
+        usual: Option<&'a Account>,
+        login: Option<&'a Account>,
+    ) -> Option<&'a Account> {
+        self.account.as_ref().or(usual).or(login).or(self.default_account.as_ref())
     }
 }
 

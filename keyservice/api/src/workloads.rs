@@ -138,6 +138,18 @@ pub fn unique_claims(pairs: Vec<(Note, Note)>) -> Result<Claims, Invalid> {
     Ok(claims)
 }
 
+/// Reads `NAME=VALUE`.
+pub fn parse_claim(text: &str) -> Result<(Note, Note), Invalid> {
+    let (name, value) = text.split_once('=').ok_or(Invalid("must be NAME=VALUE".into()))?;
+    let is_another = |rest: &str| {
+        rest.split_once('=').is_some_and(|(name, _)| name.len() > 2 && !name.contains(':'))
+    };
+    if value.split(',').skip(1).any(is_another) {
+        return Err(Invalid("give each claim by itself, with a --claim of its own".into()));
+    }
+    Ok((name.parse()?, value.parse()?))
+}
+
 fn read_claims<'de, D: serde::Deserializer<'de>>(from: D) -> Result<Claims, D::Error> {
     unique_claims(crate::labels::pairs(from)?).map_err(serde::de::Error::custom)
 }

@@ -8,7 +8,6 @@ use keyvouch_api::approvals::approval_remark;
 
 use crate::holders::{account, who};
 use crate::key_file;
-use crate::key_file::KeyArgument;
 use crate::keys::limits;
 use crate::output::{Tabular, count, joined, or_dash, say, table};
 use crate::session::Session;
@@ -28,7 +27,7 @@ pub struct AccessCommand {
     node: Option<Name>,
     #[arg(long)]
     person: Option<PersonName>,
-    #[arg(long, value_name = "FINGERPRINT|FILE")]
+    #[arg(long, value_name = "KEY")]
     key: Option<String>,
     /// For root, also the ways into accounts from which sudo or a group leads there
     #[arg(long)]
@@ -41,7 +40,7 @@ pub struct AccessCommand {
 impl AccessCommand {
     pub fn run(self, session: &Session) -> Result<()> {
         let Self { cluster, node, person, key, account, via } = self;
-        let fingerprint = key.as_deref().map(key_file::fingerprint).transpose()?;
+        let fingerprint = key_file::filter(session, key)?;
         let filter = AccessFilter {
             cluster,
             node,
@@ -92,7 +91,7 @@ Examples:
 pub struct ExplainCommand {
     #[arg(value_name = "ACCOUNT@NODE", value_parser = account_at_node)]
     target: (Account, Name),
-    /// A public key or certificate file, or a fingerprint
+    /// A public key or certificate or its file, a fingerprint, or a log line with one
     key: String,
     /// The node's cluster. Needed only if several clusters have a node of that name
     #[arg(long)]
@@ -107,12 +106,9 @@ fn account_at_node(text: &str) -> Result<(Account, Name)> {
 impl ExplainCommand {
     pub fn run(self, session: &Session) -> Result<()> {
         let (account, node) = self.target;
-        let mut question =
-            Question { cluster: self.cluster, account: Some(account), ..Question::default() };
-        match key_file::key_argument(&self.key)? {
-            KeyArgument::Fingerprint(key) => question.fingerprint = Some(key),
-            KeyArgument::Line(line) => question.public_key = Some(line),
-        }
+        let (fingerprint, public_key) = key_file::find(session, &self.key, false)?.fields();
+        let question =
+            Question { cluster: self.cluster, account: Some(account), fingerprint, public_key };
         let answer: Explanation =
             session.client()?.query(&["explain", node.as_str()], &question)?;
         session.print(&answer, describe)?;

@@ -16,7 +16,7 @@ use crate::client::ApiClient;
 use crate::output;
 use crate::output::{OutputFormat, Tabular, count, ellipsized, note, or_dash, say, warn};
 use crate::session::Session;
-use crate::time::{parse_time, timestamp};
+use crate::time::{parse_since, parse_until, timestamp};
 
 /// Read and verify the audit trail, which records every change and sign-in
 #[derive(clap::Subcommand)]
@@ -42,11 +42,11 @@ pub enum AuditCommand {
         /// Only what this person did, and the records that name them
         #[arg(long)]
         person: Option<PersonName>,
-        /// Only records since this time, or since this long ago
-        #[arg(long, value_name = "TIME", value_parser = parse_time)]
+        /// Only records since this date or time, or since this long ago
+        #[arg(long, value_name = "TIME", value_parser = parse_since)]
         since: Option<Time>,
-        /// Only records until this time, or until this long ago
-        #[arg(long, value_name = "TIME", value_parser = parse_time)]
+        /// Only records until this date or time, or until this long ago
+        #[arg(long, value_name = "TIME", value_parser = parse_until)]
         until: Option<Time>,
         /// Only records after this sequence number
         #[arg(long, value_name = "SEQ")]
@@ -66,7 +66,7 @@ pub enum AuditCommand {
     Archive {
         file: std::path::PathBuf,
         /// Move the records from before this time, or from more than this long ago
-        #[arg(long, value_name = "TIME", value_parser = parse_time)]
+        #[arg(long, value_name = "TIME", value_parser = parse_since)]
         before: Time,
     },
 }

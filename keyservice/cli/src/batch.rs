@@ -1,36 +1,26 @@
-//! Sends grants that were read from files to the service in one request. Each key keeps its file
-//! and line, so that problems found here or by the service are printed as `file:line: cause`.
+//! Sends the grants that were read from files to the service, and prints what became of them.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::{Error, Result, bail, ensure};
 use indicatif::ProgressBar;
 use keylist::{Line, Name};
 use keyvouch_api::ItemProblem;
 use keyvouch_api::grants::AddGrant;
-use keyvouch_api::import::{Import, Imported, PlacedGrant};
+use keyvouch_api::import::{Import, Imported};
 use keyvouch_api::keys::AddKey;
-use keyvouch_import::{Found, Level};
+use keyvouch_import::{FileRemarks, KeyBatch, Level, RemarkReport};
 use serde::Serialize;
 
 use crate::client::ServiceError;
 use crate::keys;
 use crate::output::{count, joined, note, or_dash, say, table};
-use crate::remarks::{FileLine, FileRemarks, RemarkReport};
 use crate::session::Session;
 use crate::time::relative;
 
 /// An import of this many keys is slow enough to need a progress message.
 const SLOW_IMPORT_KEYS: usize = 5000;
-
-#[derive(Default)]
-pub struct Batch {
-    keys: Vec<AddKey>,
-    team_grants: Vec<PlacedGrant>,
-    key_lines: Vec<FileLine>,
-    pub remarks: FileRemarks,
-}
 
 #[derive(clap::Args, Clone, Copy)]
 pub struct BatchArgs {
@@ -57,41 +47,21 @@ struct ImportSummary<'a> {
     grants: Vec<&'a AddGrant>,
 }
 
-impl Batch {
-    pub fn add(&mut self, source: String, Found { entries, remarks, team_grants, .. }: Found) {
-        let after = |placed: PlacedGrant| PlacedGrant {
-            after_keys: self.keys.len() + placed.after_keys,
-            ..placed
-        };
-        self.team_grants.extend(team_grants.into_iter().map(after));
-        let index = self.remarks.add_file(source, remarks);
-        self.key_lines.extend(entries.iter().map(|entry| (index, entry.line)));
-        self.keys.extend(entries.into_iter().map(|entry| entry.key));
-    }
-
-    /// Accepts every grant whose selector has a `!=` term that keeps no node out.
-    pub fn force(&mut self) {
-        self.keys.iter_mut().for_each(|key| key.force = Some(true));
-        self.team_grants.iter_mut().for_each(|placed| placed.grant.force = Some(true));
-    }
-
-    pub fn apply(mut self, session: &Session, cluster: &Name, batch_args: BatchArgs) -> Result<()> {
-        let BatchArgs { dry_run, skip_invalid } = batch_args;
-        // An import that must fail is still sent, as a dry run, to get the service's errors too.
-        let must_fail = self.remarks.must_fail(skip_invalid);
-        let request = Import {
-            keys: std::mem::take(&mut self.keys),
-            grants: std::mem::take(&mut self.team_grants),
-            dry_run: dry_run || must_fail,
-            skip_invalid,
-        };
-        let imported = self.send(session, cluster, &request);
-        self.remarks.print();
-        let Some(imported) = imported?.filter(|_| !must_fail) else { return self.remarks.fail() };
-        let errors = self.remarks.count(Level::Error);
+impl BatchArgs {
+    pub fn import(self, session: &Session, cluster: &Name, mut batch: KeyBatch) -> Result<()> {
+        let Self { dry_run, skip_invalid } = self;
+        let must_fail = batch.remarks.must_fail(skip_invalid);
+        let request = batch.take_request(dry_run, skip_invalid);
+        let reply = send(session, cluster, &request);
+        match &reply {
+            Ok(imported) => batch.add_reply(imported),
+            Err(error) => batch.add_problems(Level::Error, refused_items(error)),
+        }
+        let imported = conclude(&mut batch.remarks, reply, must_fail)?;
+        let errors = batch.remarks.count(Level::Error);
         if imported.created.is_empty() && imported.existing == 0 && request.grants.is_empty() {
             ensure!(
-                self.remarks.explain_nothing(),
+                batch.remarks.explain_nothing(),
                 "nothing was imported: no usable key was found"
             );
         }
@@ -104,7 +74,7 @@ impl Batch {
             created: imported.created.len() + imported.grants_created,
             existing: imported.existing + request.grants.len() - imported.grants_created,
             accounts,
-            remarks: self.remarks.reports(),
+            remarks: batch.remarks.reports(),
             keys: created().filter(|_| dry_run).collect(),
             grants: imported
                 .grants
@@ -124,52 +94,37 @@ impl Batch {
                     summary.grants.iter().copied().map(team_row),
                 );
             }
-            summary.print(cluster, errors + self.remarks.count(Level::Skipped));
+            summary.print(cluster, errors + batch.remarks.count(Level::Skipped));
         })
     }
+}
 
-    /// Sends the import, and adds the service's errors and warnings about individual keys to
-    /// `self.remarks`. Returns `None` if those errors made the service refuse the whole import.
-    fn send(
-        &mut self,
-        session: &Session,
-        cluster: &Name,
-        request: &Import,
-    ) -> Result<Option<Imported>> {
-        let spinner = ProgressBar::new_spinner();
-        if request.keys.len() >= SLOW_IMPORT_KEYS {
-            let verb = if request.dry_run { "Checking" } else { "Storing" };
-            note(format!("{verb} {} keys...", request.keys.len()));
-            spinner.enable_steady_tick(Duration::from_millis(100));
-        }
-        let reply = session.client()?.post(&["clusters", cluster.as_str(), "import"], request);
-        spinner.finish_and_clear();
-        match reply {
-            Ok::<Imported, _>(imported) => {
-                self.add_problems(Level::Error, &imported.refused);
-                self.add_problems(Level::Warning, &imported.warnings);
-                Ok(Some(imported))
-            }
-            Err(error) => match error.downcast_ref::<ServiceError>() {
-                Some(ServiceError(problem)) if !problem.errors.is_empty() => {
-                    self.add_problems(Level::Error, &problem.errors);
-                    Ok(None)
-                }
-                _ => Err(error),
-            },
-        }
+fn send(session: &Session, cluster: &Name, request: &Import) -> Result<Imported> {
+    let spinner = ProgressBar::new_spinner();
+    if request.keys.len() >= SLOW_IMPORT_KEYS {
+        let verb = if request.dry_run { "Checking" } else { "Storing" };
+        note(format!("{verb} {} keys...", request.keys.len()));
+        spinner.enable_steady_tick(Duration::from_millis(100));
     }
+    let reply = session.client()?.post(&["clusters", cluster.as_str(), "import"], request);
+    spinner.finish_and_clear();
+    reply
+}
 
-    fn add_problems(&mut self, level: Level, items: &[ItemProblem]) {
-        for ItemProblem { index, field, explanation, detail, .. } in items {
-            // `file:line` already points at the key, so omit the field name `public_key`.
-            let is_of_key = field.as_deref() == Some("public_key");
-            let text = explanation.as_ref().filter(|_| is_of_key).unwrap_or(detail).clone();
-            if let Some(&at) = self.key_lines.get(*index) {
-                self.remarks.add(at, level, text);
-            }
-        }
+/// The items for which the service refused a whole import.
+pub fn refused_items(error: &Error) -> &[ItemProblem] {
+    error.downcast_ref().map_or(&[], |ServiceError(problem)| &problem.errors)
+}
+
+/// Prints the remarks, and fails if errors among them have stopped the import.
+pub fn conclude<T>(remarks: &mut FileRemarks, reply: Result<T>, must_fail: bool) -> Result<T> {
+    remarks.lines().iter().for_each(note);
+    if reply.as_ref().map_or_else(|error| refused_items(error).is_empty(), |_| !must_fail) {
+        return reply;
     }
+    let hint = if remarks.has_fatal_error { "leave that file out" } else { "give --skip-invalid" };
+    let errors = count(remarks.count(Level::Error), "error");
+    bail!("{errors}, so nothing was imported; fix what is listed above, or {hint}")
 }
 
 impl ImportSummary<'_> {

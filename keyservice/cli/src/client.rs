@@ -18,7 +18,7 @@ use crate::authority::{certificates, is_keyvouch_ca, tls_config};
 const TIMEOUT: Duration = Duration::from_secs(600);
 
 /// A service's URL, and the credentials for it.
-#[derive(Clone, Serialize, serde::Deserialize)]
+#[derive(Clone, Default, Serialize, serde::Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Endpoint {
     pub url: String,
@@ -27,6 +27,9 @@ pub struct Endpoint {
     pub ca: Option<String>,
     /// The key that was last used to sign in to this service.
     pub key: Option<keylist::Fingerprint>,
+    /// That key's file, if `login -i` named one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub key_file: Option<std::path::PathBuf>,
 }
 
 #[derive(Clone)]

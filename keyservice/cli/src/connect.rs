@@ -96,8 +96,12 @@ pub fn client(global: &GlobalArgs) -> Result<ApiClient> {
     };
     let bot =
         variable("KEYVOUCH_BOT").map(|name| name.parse()).transpose().context("KEYVOUCH_BOT")?;
-    let anonymous =
-        ApiClient::new(&Endpoint { url, token: String::new(), ca: named_ca()?, key: None })?;
+    let anonymous = ApiClient::new(&Endpoint {
+        url,
+        token: String::new(),
+        ca: named_ca()?,
+        ..Endpoint::default()
+    })?;
     Ok(platform.signing_in(anonymous, bot))
 }
 
@@ -114,7 +118,12 @@ fn endpoint(global: &GlobalArgs) -> Result<Endpoint> {
         if variable("KEYVOUCH_URL").is_some_and(|named| named.trim_end_matches('/') != url) {
             let token =
                 read(dir.admin_token()).context("unset KEYVOUCH_URL, or leave out --data-dir")?;
-            return Ok(Endpoint { url, token, ca: Some(read(dir.ca_certificate())?), key: None });
+            return Ok(Endpoint {
+                url,
+                token,
+                ca: Some(read(dir.ca_certificate())?),
+                ..Endpoint::default()
+            });
         }
     } else if let Some(name) = &global.context {
         return Contexts::load()?.get(name).cloned();
@@ -139,7 +148,7 @@ fn endpoint(global: &GlobalArgs) -> Result<Endpoint> {
         (Some(url), Some(token)) => {
             let is_own = |dir: &DataDir| read(dir.local_url()).is_ok_and(|own| own == url);
             let own_ca = || read(global.data_dir().ok().filter(is_own)?.ca_certificate()).ok();
-            Ok(Endpoint { ca: ca.or_else(own_ca), url, token, key: None })
+            Ok(Endpoint { ca: ca.or_else(own_ca), url, token, ..Endpoint::default() })
         }
         // The local admin token may be sent here, so trust only the data directory's own CA.
         (url, token) => {
@@ -149,7 +158,12 @@ fn endpoint(global: &GlobalArgs) -> Result<Endpoint> {
             ensure!(url == own_url || url.starts_with("https://"), "set KEYVOUCH_TOKEN for {url}");
             let token =
                 token.map_or_else(|| read(dir.admin_token()), Ok).context("set KEYVOUCH_TOKEN")?;
-            Ok(Endpoint { url, token, ca: Some(read(dir.ca_certificate())?), key: None })
+            Ok(Endpoint {
+                url,
+                token,
+                ca: Some(read(dir.ca_certificate())?),
+                ..Endpoint::default()
+            })
         }
     }
 }

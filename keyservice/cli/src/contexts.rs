@@ -77,7 +77,8 @@ impl ContextCommand {
         match self {
             Self::Add { name, url, token, token_file, trust } => {
                 let token = token_file.map(read_trimmed).transpose()?.or(token).unwrap_or_default();
-                let endpoint = Endpoint { ca: trust.resolve(&url)?, url, token, key: None };
+                let endpoint =
+                    Endpoint { ca: trust.resolve(&url)?, url, token, ..Endpoint::default() };
                 if let Err(error) = ApiClient::new(&endpoint)?.get::<Caller>(&["whoami"]) {
                     warn(error);
                 }

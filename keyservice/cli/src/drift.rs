@@ -8,9 +8,11 @@ use keyvouch_api::PartialListing;
 use keyvouch_api::drift::{DriftFilter, NodeDrift, StrayKey, StrayState};
 use keyvouch_api::revocations::{Revoke, Revoked};
 use keyvouch_import as import;
-use keyvouch_import::{Settings, Unreadable};
+use keyvouch_import::{KeyBatch, Settings, Unreadable};
 
-use crate::batch::{Batch, BatchArgs};
+use crate::batch::BatchArgs;
+use crate::key_file;
+use crate::listing::{InCluster, of_all_clusters};
 use crate::output::{count, enum_name, joined, note, or_dash, say, table, warn};
 use crate::session::Session;
 use crate::time::{now, relative};
@@ -18,7 +20,7 @@ use crate::time::{now, relative};
 /// Show stray keys, which bypass the service on nodes, and grant or revoke them
 #[derive(clap::Args)]
 #[command(
-    group(clap::ArgGroup::new("action").args(["adopt", "revoke"])),
+    group(clap::ArgGroup::new("action").args(["adopt", "revoke"]).requires("cluster")),
     after_help = "\
 Examples:
   keyvouch drift prod
@@ -26,9 +28,10 @@ Examples:
   keyvouch drift prod --revoke SHA256:W01lpry4WEGh5wiATPIo0i2eS2l9IOjPpJlsz4NzwtI"
 )]
 pub struct DriftCommand {
-    cluster: Name,
+    /// [default: all that you may view]
+    cluster: Option<Name>,
     /// Only this node
-    #[arg(long)]
+    #[arg(long, requires = "cluster")]
     node: Option<Name>,
     /// Report a node as silent if it has not been heard from for this long [default: 15m]
     #[arg(long, value_name = "DURATION", conflicts_with = "action")]
@@ -37,14 +40,14 @@ pub struct DriftCommand {
     #[arg(long, conflicts_with = "action")]
     check: bool,
     /// Grant this stray key, with its account and options, on only the nodes where it works now
-    #[arg(long, value_name = "FINGERPRINT")]
-    adopt: Option<Fingerprint>,
+    #[arg(long, value_name = "KEY")]
+    adopt: Option<String>,
     /// Add these sshd options to the adopted key, such as from="192.0.2.0/24"
     #[arg(long, requires = "adopt")]
     options: Option<String>,
     /// Revoke this stray key in the whole cluster
-    #[arg(long, value_name = "FINGERPRINT")]
-    revoke: Option<Fingerprint>,
+    #[arg(long, value_name = "KEY")]
+    revoke: Option<String>,
     /// Revoke even if the key has grants, or works on nodes other than --node
     #[arg(long, requires = "revoke")]
     force: bool,
@@ -57,37 +60,48 @@ pub struct DriftCommand {
 
 impl DriftCommand {
     pub fn run(self, session: &Session) -> Result<()> {
-        let key = self.adopt.or(self.revoke);
-        let drift = self.fetch(session, self.node.clone(), key)?;
-        let Some(key) = key else { return self.show(session, &drift) };
+        let Some(cluster) = &self.cluster else {
+            let drift =
+                of_all_clusters::<NodeDrift>(session.client()?, "drift", &self.filter(None, None))?;
+            let named = drift.items.iter().map(|InCluster(cluster, drift)| {
+                Ok(NodeDrift {
+                    node: format!("{}.{cluster}", drift.node).parse()?,
+                    ..drift.clone()
+                })
+            });
+            return self.show(session, &drift, &named.collect::<Result<Vec<_>>>()?);
+        };
+        let key = self.adopt.as_ref().or(self.revoke.as_ref());
+        let key = key
+            .map(|key| key_file::find(session, key, true))
+            .transpose()?
+            .map(|key| key.fingerprint);
+        let drift = fetch(session, cluster, &self.filter(self.node.clone(), key))?;
+        let Some(key) = key else { return self.show(session, &drift, &drift.items) };
         ensure!(
             strays(&drift.items).next().is_some(),
-            "{} reported no stray {key}; see `keyvouch drift {}`",
+            "{} reported no stray {key}; see `keyvouch drift {cluster}`",
             self.node.as_ref().map_or("the nodes", Name::as_str),
-            self.cluster
         );
         match self.adopt {
-            Some(_) => self.adopt(session, key, &drift.items),
-            None => self.revoke(session, key),
+            Some(_) => self.adopt(session, cluster, key, &drift.items),
+            None => self.revoke(session, cluster, key),
         }
     }
 
-    fn fetch(
-        &self,
-        session: &Session,
-        node: Option<Name>,
-        fingerprint: Option<Fingerprint>,
-    ) -> Result<PartialListing<NodeDrift>> {
-        let silent_after = self.silent_after;
-        let filter = DriftFilter { node, fingerprint, silent_after, ..DriftFilter::default() };
-        session.client()?.list(&["clusters", self.cluster.as_str(), "drift"], &filter)
+    fn filter(&self, node: Option<Name>, fingerprint: Option<Fingerprint>) -> DriftFilter {
+        DriftFilter { node, fingerprint, silent_after: self.silent_after, ..DriftFilter::default() }
     }
 
-    fn show(&self, session: &Session, drift: &PartialListing<NodeDrift>) -> Result<()> {
+    fn show(
+        &self,
+        session: &Session,
+        reply: &impl serde::Serialize,
+        nodes: &[NodeDrift],
+    ) -> Result<()> {
         let has_drifted = |node: &&NodeDrift| !node.strays.is_empty() || !findings(node).is_empty();
-        let nodes = &drift.items;
-        let drifted = drift.items.iter().filter(has_drifted).count();
-        session.print(drift, |_| {
+        let drifted = nodes.iter().filter(has_drifted).count();
+        session.print(reply, |_| {
             let rows =
                 nodes.iter().flat_map(|n| findings(n).into_iter().map(|f| cells![n.node, f]));
             section(&["NODE", "FINDING"], rows.collect());
@@ -95,7 +109,7 @@ impl DriftCommand {
             section(&header, strays(nodes).map(row).collect());
             say(format!("Drift on {drifted} of {}.", count(nodes.len(), "node")));
             if strays(nodes).any(|(_, stray)| stray.state == StrayState::Live && !stray.granted) {
-                let cluster = &self.cluster;
+                let cluster = self.cluster.as_ref().map_or("CLUSTER", Name::as_str);
                 note(format!(
                     "Keep or ban a key: keyvouch drift {cluster} --adopt|--revoke FINGERPRINT"
                 ));
@@ -105,21 +119,27 @@ impl DriftCommand {
         Ok(())
     }
 
-    fn adopt(&self, session: &Session, key: Fingerprint, nodes: &[NodeDrift]) -> Result<()> {
+    fn adopt(
+        &self,
+        session: &Session,
+        cluster: &Name,
+        key: Fingerprint,
+        nodes: &[NodeDrift],
+    ) -> Result<()> {
         let live: Vec<_> = strays(nodes).filter(|(_, stray)| stray.live).collect();
         ensure!(
             !live.is_empty(),
             "{key} is inert, so adopting it would let in a key that is now kept out; if you mean to, use `keyvouch key add`"
         );
         let (reason, options) = (self.reason.clone(), self.options.clone());
-        let settings = Settings { reason, options, ..Settings::new(self.cluster.clone(), now()) };
+        let settings = Settings { reason, options, ..Settings::new(cluster.clone(), now()) };
         let gaps = live.iter().flat_map(|(node, stray)| {
             let gaps = node.scan.iter().flat_map(|scan| &scan.gaps);
             let own = gaps.filter(|gap| gap.starts_with(&format!("{}: ", stray.account)));
             own.map(|gap| format!("{}: {gap}", node.node))
         });
         BTreeSet::from_iter(gaps).iter().for_each(warn);
-        let mut batch = Batch::default();
+        let mut batch = KeyBatch::default();
         for (NodeDrift { node, scan, .. }, StrayKey { account, line, source, .. }) in live {
             let gaps = scan.as_ref().map_or(&[][..], |scan| &scan.gaps);
             let source = format!("{node}:{source}");
@@ -133,15 +153,14 @@ impl DriftCommand {
                 }
             }
         }
-        batch.apply(session, &self.cluster, self.batch_args)
+        self.batch_args.import(session, cluster, batch)
     }
 
     /// Revokes a stray key. Any user can copy someone else's public key into a key file, so without
     /// `--force` this refuses a key that has grants or works on nodes other than `--node`.
-    fn revoke(&self, session: &Session, key: Fingerprint) -> Result<()> {
+    fn revoke(&self, session: &Session, cluster: &Name, key: Fingerprint) -> Result<()> {
         let client = session.client()?;
-        let cluster = self.cluster.as_str();
-        let everywhere = self.fetch(session, None, Some(key))?.items;
+        let everywhere = fetch(session, cluster, &self.filter(None, Some(key)))?.items;
         let live_on =
             || everywhere.iter().filter(|node| node.strays.iter().any(|stray| stray.live));
         let revoke = |dry_run, force| {
@@ -152,7 +171,7 @@ impl DriftCommand {
                 force: Some(force),
                 ..Revoke::default()
             };
-            client.post::<Revoked>(&["clusters", cluster, "revocations"], &request)
+            client.post::<Revoked>(&["clusters", cluster.as_str(), "revocations"], &request)
         };
         if !self.force {
             let others = live_on().filter(|n| self.node.as_ref().is_some_and(|own| *own != n.node));
@@ -188,6 +207,14 @@ impl DriftCommand {
         }
         Ok(())
     }
+}
+
+fn fetch(
+    session: &Session,
+    cluster: &Name,
+    filter: &DriftFilter,
+) -> Result<PartialListing<NodeDrift>> {
+    session.client()?.list(&["clusters", cluster.as_str(), "drift"], filter)
 }
 
 fn strays(nodes: &[NodeDrift]) -> impl Iterator<Item = (&NodeDrift, &StrayKey)> {

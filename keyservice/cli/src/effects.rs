@@ -14,10 +14,10 @@ use crate::time::timestamp;
 #[derive(clap::Args)]
 #[group(id = "expiry", multiple = false)]
 pub struct ExpiryArgs {
-    /// End it after this long from now, such as 8h or 14d
+    /// End it after this long from now, such as 8h or 2w
     #[arg(long, value_name = "DURATION")]
     pub ttl: Option<Span>,
-    /// End it at this time, such as 2030-01-31T18:00:00Z
+    /// End it at this time, such as 2030-01-31T18:00:00Z, or as this date begins in UTC
     #[arg(long, value_name = "TIME")]
     pub expires_at: Option<Time>,
     /// Take its expiry away

@@ -12,7 +12,7 @@ use crate::client::{is_outage, status_of};
 use crate::key_file::read_trimmed;
 use crate::output;
 use crate::session::Session;
-use crate::time::parse_time;
+use crate::time::parse_since;
 
 const POLL_EVERY: Duration = Duration::from_millis(500);
 
@@ -33,7 +33,7 @@ pub struct EventsCommand {
     #[arg(long, value_name = "FILE", conflicts_with = "after")]
     cursor_file: Option<PathBuf>,
     /// Start at this time, or this long ago, unless there is a cursor
-    #[arg(long, value_name = "TIME", value_parser = parse_time)]
+    #[arg(long, value_name = "TIME", value_parser = parse_since)]
     since: Option<Time>,
     /// A type of event to print, or a family such as `request` [default: all]
     #[arg(long = "type", value_name = "TYPE")]

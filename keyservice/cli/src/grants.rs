@@ -7,6 +7,7 @@ use keyvouch_api::approvals::approval_remark;
 use keyvouch_api::grants::{AddGrant, AddedGrant, GrantFilter, TeamGrant};
 
 use crate::holders::holder;
+use crate::ids::id_of;
 use crate::keys::{GrantArgs, SetGrantArgs, limits, matched, say_renewal};
 use crate::output::{Tabular, count, joined, or_dash, say, warn};
 use crate::session::Session;
@@ -25,9 +26,10 @@ Examples:
 pub enum GrantCommand {
     /// Let a person's or a group's registered keys into an account
     Add(AddGrantArgs),
-    /// List a cluster's grants to people, groups and bots
+    /// List grants to people, groups and bots
     List {
-        cluster: Name,
+        /// [default: all that you may view]
+        cluster: Option<Name>,
         #[arg(long)]
         person: Option<PersonName>,
         #[arg(long)]
@@ -138,23 +140,26 @@ impl GrantCommand {
                 session.print(&session.client()?.post(&path, &request)?, describe)
             }
             Self::List { cluster, person, group, bot } => {
-                let empty = format!(
-                    "No such grants. Add one: keyvouch grant add {cluster} --group GROUP --account ACCOUNT"
-                );
+                let empty = "No such grants. Add one: keyvouch grant add CLUSTER --group GROUP --account ACCOUNT";
                 let filter = GrantFilter { person, group, bot, ..GrantFilter::default() };
-                let path = ["clusters", cluster.as_str(), "grants"];
-                session.list::<TeamGrant>(&path, &filter, &empty)
+                session.list_in::<TeamGrant>(cluster, "grants", &filter, empty)
             }
             Self::Show { cluster, id } => {
+                let id =
+                    id_of::<TeamGrant>(session, &["clusters", cluster.as_str(), "grants"], id)?;
                 session.show(&["clusters", cluster.as_str(), "grants", &id])
             }
             Self::Set(args) => args.run(session, "grants", |grant: &TeamGrant| {
                 (grant.nodes_matched, grant.expires_at)
             }),
-            Self::Remove { cluster, id } => session.remove(
-                &["clusters", cluster.as_str(), "grants", &id],
-                &format!("Removed grant {id}."),
-            ),
+            Self::Remove { cluster, id } => {
+                let id =
+                    id_of::<TeamGrant>(session, &["clusters", cluster.as_str(), "grants"], id)?;
+                session.remove(
+                    &["clusters", cluster.as_str(), "grants", &id],
+                    &format!("Removed grant {id}."),
+                )
+            }
         }
     }
 }

@@ -4,10 +4,10 @@ use std::collections::BTreeSet;
 
 use anyhow::Result;
 use keylist::{Name, Note, PersonName};
-use keyvouch_api::people::{ChangeMembers, CreateGroup, Group, Person, PersonFilter};
+use keyvouch_api::people::{ChangeMembers, CreateGroup, DropGroup, Group, Person, PersonFilter};
 
 use crate::effects::{DryRunArgs, ExpiryArgs};
-use crate::output::{Tabular, count, joined, say, warn};
+use crate::output::{Tabular, count, fields, joined, say, titled_table, warn};
 use crate::session::Session;
 use crate::time::relative;
 
@@ -25,7 +25,7 @@ pub enum GroupCommand {
     Create { name: Name },
     /// List groups
     List,
-    /// Show a group
+    /// Show a group, with its members
     Show { name: Name },
     /// Say who decides a group's members
     #[command(group(clap::ArgGroup::new("decider").required(true)))]
@@ -48,7 +48,11 @@ pub enum GroupCommand {
     /// Take people out of a group
     RemoveMember(MemberArgs),
     /// Remove a group, with its grants and roles
-    Remove { name: Name },
+    Remove {
+        name: Name,
+        #[command(flatten)]
+        dry_run: DryRunArgs,
+    },
 }
 
 #[derive(clap::Args)]
@@ -81,14 +85,25 @@ impl GroupCommand {
                 &(),
                 "No groups. Make one: keyvouch group create NAME",
             ),
-            Self::Show { name } => session.show(&["groups", name.as_str()]),
+            Self::Show { name } => {
+                let group =
+                    session.client()?.get::<serde_json::Value>(&["groups", name.as_str()])?;
+                let members = members(session, &name)?;
+                session.print(&group, |group| {
+                    fields(group);
+                    let row = |person: &Person| {
+                        [person.row(), vec![relative(person.groups_until.get(&name).copied())]]
+                            .concat()
+                    };
+                    let header = [Person::HEADER, &["MEMBERSHIP ENDS"]].concat();
+                    titled_table("Members:", &header, members.iter().map(row));
+                })
+            }
             Self::Set { name, from_provider, .. } => {
                 let client = session.client()?;
-                let filter = PersonFilter { group: Some(name.clone()), ..PersonFilter::default() };
                 let members = || {
-                    client.list::<Person>(&["people"], &filter).map(|all| {
-                        BTreeSet::from_iter(all.items.into_iter().map(|person| person.name))
-                    })
+                    members(session, &name)
+                        .map(|all| BTreeSet::from_iter(all.into_iter().map(|person| person.name)))
                 };
                 let before = members()?;
                 let from_provider = Some(from_provider.unwrap_or("".parse()?));
@@ -121,11 +136,19 @@ impl GroupCommand {
             Self::RemoveMember(MemberArgs { group, people: remove, dry_run }) => {
                 change(group, dry_run, ChangeMembers { remove, ..ChangeMembers::default() })
             }
-            Self::Remove { name } => {
-                session.remove(&["groups", name.as_str()], &format!("Removed group {name}."))
+            Self::Remove { name, dry_run } => {
+                let request = DropGroup { dry_run: dry_run.field() };
+                let removed =
+                    session.client()?.post(&["groups", name.as_str(), "remove"], &request)?;
+                dry_run.report(session, &removed, |_: &Group| format!("Removed group {name}."))
             }
         }
     }
+}
+
+fn members(session: &Session, group: &Name) -> Result<Vec<Person>> {
+    let filter = PersonFilter { group: Some(group.clone()), ..PersonFilter::default() };
+    Ok(session.client()?.list(&["people"], &filter)?.items)
 }
 
 impl Tabular for Group {

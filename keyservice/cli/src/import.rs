@@ -8,9 +8,9 @@ use indicatif::{ProgressBar, ProgressFinish, ProgressIterator, ProgressStyle};
 use keylist::{Account, Name, Note, PersonName, Selector};
 use keyvouch_api::limits;
 use keyvouch_import as import;
-use keyvouch_import::{Found, Settings, Unreadable};
+use keyvouch_import::{Found, KeyBatch, Settings, Unreadable};
 
-use crate::batch::{Batch, BatchArgs};
+use crate::batch::BatchArgs;
 use crate::key_file;
 use crate::session::Session;
 use crate::time::now;
@@ -109,7 +109,7 @@ impl ImportCommand {
             &mut Vec::from_iter(outcomes.iter_mut().flat_map(|(_, found, _)| found)),
             &settings,
         );
-        let mut batch = Batch::default();
+        let mut batch = KeyBatch::default();
         for (name, found, is_from_directory) in outcomes {
             match found {
                 Ok(found) => batch.add(name, found),
@@ -119,7 +119,7 @@ impl ImportCommand {
         if self.force {
             batch.force();
         }
-        batch.apply(session, &self.cluster, self.batch_args)
+        self.batch_args.import(session, &self.cluster, batch)
     }
 }
 

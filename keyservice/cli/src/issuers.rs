@@ -2,9 +2,11 @@
 
 use std::path::PathBuf;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use keylist::{Name, Note};
-use keyvouch_api::workloads::{AddIssuer, Claims, Issuer, SetIssuerKeys, unique_claims};
+use keyvouch_api::workloads::{
+    AddIssuer, Claims, Issuer, SetIssuerKeys, parse_claim, unique_claims,
+};
 
 use crate::key_file::read_trimmed;
 use crate::output::{Tabular, note, say};
@@ -71,7 +73,7 @@ pub struct ClaimsArgs {
     #[arg(long)]
     pub issuer: Name,
     /// A claim that a token must have, with exactly this value. A name such as /a/b is a nested claim
-    #[arg(long = "claim", value_name = "NAME=VALUE", value_parser = claim, required = true)]
+    #[arg(long = "claim", value_name = "NAME=VALUE", value_parser = parse_claim, required = true)]
     claims: Vec<(Note, Note)>,
     /// Go on even if anyone can get the issuer's tokens, and no claim names an owner by its id
     #[arg(long)]
@@ -82,15 +84,6 @@ impl ClaimsArgs {
     pub fn claims(&self) -> Result<Claims> {
         Ok(unique_claims(self.claims.clone())?)
     }
-}
-
-fn claim(text: &str) -> Result<(Note, Note)> {
-    let (name, value) = text.split_once('=').context("write NAME=VALUE")?;
-    let is_another = |rest: &str| {
-        rest.split_once('=').is_some_and(|(name, _)| name.len() > 2 && !name.contains(':'))
-    };
-    ensure!(!value.split(',').skip(1).any(is_another), "give each claim a --claim of its own");
-    Ok((name.parse()?, value.parse()?))
 }
 
 impl IssuerCommand {

@@ -5,7 +5,6 @@ use keylist::{LabelKey, LabelValue, Name, Note};
 use keyvouch_api::workloads::{AddJoinRule, JoinRule, claim_terms};
 
 use crate::issuers::ClaimsArgs;
-use crate::join_tokens::label;
 use crate::output::{Tabular, labels, note, or_dash, say};
 use crate::session::Session;
 
@@ -21,7 +20,7 @@ pub enum JoinRuleCommand {
         #[command(flatten)]
         token: ClaimsArgs,
         /// A label for the nodes that enrol by the rule
-        #[arg(long = "label", value_name = "KEY=VALUE", value_parser = label)]
+        #[arg(long = "label", value_name = "KEY=VALUE", value_parser = keyvouch_api::labels::parse)]
         labels: Vec<(LabelKey, LabelValue)>,
         /// For autoscaling: add a suffix to a node's name if the name is taken
         #[arg(long)]
@@ -30,8 +29,11 @@ pub enum JoinRuleCommand {
         #[arg(long, value_name = "NAME")]
         name_claim: Option<Note>,
     },
-    /// List a cluster's join rules
-    List { cluster: Name },
+    /// List join rules
+    List {
+        /// [default: all that you may view]
+        cluster: Option<Name>,
+    },
     /// Remove a join rule. Nodes that enrolled by it stay
     Remove { cluster: Name, id: String },
 }
@@ -57,10 +59,8 @@ impl JoinRuleCommand {
                 })
             }
             Self::List { cluster } => {
-                let empty = format!(
-                    "No join rules. Add one: keyvouch join-rule add {cluster} --issuer ISSUER --claim NAME=VALUE"
-                );
-                session.list::<JoinRule>(&["clusters", cluster.as_str(), "join-rules"], &(), &empty)
+                let empty = "No join rules. Add one: keyvouch join-rule add CLUSTER --issuer ISSUER --claim NAME=VALUE";
+                session.list_in::<JoinRule>(cluster, "join-rules", &(), empty)
             }
             Self::Remove { cluster, id } => session.remove(
                 &["clusters", cluster.as_str(), "join-rules", &id],

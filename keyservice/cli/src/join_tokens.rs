@@ -1,6 +1,6 @@
 //! `keyvouch join-token`: manages the secrets with which machines enrol as nodes.
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use keylist::{LabelKey, LabelValue, Name, Span};
 use keyvouch_api::bots::GiveToBot;
 use keyvouch_api::join_tokens::{CreateJoinToken, JoinToken, NewJoinToken};
@@ -23,8 +23,11 @@ pub enum JoinTokenCommand {
         #[command(flatten)]
         token_args: JoinTokenArgs,
     },
-    /// List a cluster's join tokens
-    List { cluster: Name },
+    /// List join tokens
+    List {
+        /// [default: all that you may view]
+        cluster: Option<Name>,
+    },
     /// Show a join token, without its secret
     Show { cluster: Name, id: String },
     /// Give a join token to a bot that is an operator of the cluster, so that the token keeps
@@ -43,7 +46,7 @@ pub enum JoinTokenCommand {
 #[group(skip)]
 pub struct JoinTokenArgs {
     /// A label for the nodes that enrol with the token
-    #[arg(long = "label", value_name = "KEY=VALUE", value_parser = label)]
+    #[arg(long = "label", value_name = "KEY=VALUE", value_parser = keyvouch_api::labels::parse)]
     labels: Vec<(LabelKey, LabelValue)>,
     /// How long the token can be used [default: 24h]
     #[arg(long, value_name = "DURATION")]
@@ -67,28 +70,21 @@ impl JoinTokenArgs {
     }
 }
 
-pub fn label(text: &str) -> Result<(LabelKey, LabelValue)> {
-    let (key, value) = text.split_once('=').context("write KEY=VALUE")?;
-    Ok((key.parse()?, value.parse()?))
-}
-
 impl JoinTokenCommand {
     pub fn run(self, session: &Session) -> Result<()> {
         match self {
             Self::Create { cluster, token_args } => {
                 let path = ["clusters", cluster.as_str(), "join-tokens"];
                 let new = session.client()?.post(&path, &token_args.request()?)?;
-                session.print(&new, |NewJoinToken { join_token, token, urls }| {
+                session.print_secret(&new, |NewJoinToken { join_token, token, urls }| {
                     say(token);
                     note(format!("Until {}, on a node:", timestamp(join_token.expires_at)));
                     note(format!("  keyvouch-helper enroll {} --token-file FILE", urls.join(" ")));
                 })
             }
             Self::List { cluster } => {
-                let empty =
-                    format!("No join tokens. Make one: keyvouch join-token create {cluster}");
-                let path = ["clusters", cluster.as_str(), "join-tokens"];
-                session.list::<JoinToken>(&path, &(), &empty)
+                let empty = "No join tokens. Make one: keyvouch join-token create CLUSTER";
+                session.list_in::<JoinToken>(cluster, "join-tokens", &(), empty)
             }
             Self::Show { cluster, id } => {
                 session.show(&["clusters", cluster.as_str(), "join-tokens", &id])

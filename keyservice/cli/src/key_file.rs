@@ -1,12 +1,16 @@
-//! Reads the key and token files that are named on the command line.
+//! Reads the keys and the token files that are named on the command line.
 
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use keylist::{Fingerprint, Line};
+use keyvouch_api::search::{Found, Search};
 use keyvouch_import as import;
 use keyvouch_import::Unreadable;
+use keyvouch_import::named_key::{self, NamedKey};
+
+use crate::session::Session;
 
 const MAX_FILE_SIZE: usize = 16 << 20;
 
@@ -37,17 +41,43 @@ pub fn bytes(path: &Path, max_size: usize) -> Result<Vec<u8>, Unreadable> {
     Err(Unreadable { line: 0, cause })
 }
 
-/// Reads the file's keys as authorized_keys lines, and fails if there are none.
-pub fn lines(path: &Path) -> Result<Vec<String>> {
-    let name = name(path);
-    let refusal = |Unreadable { line, cause }| match line {
-        0 => anyhow!("{name}: {cause}"),
-        line => anyhow!("{name}:{line}: {cause}"),
-    };
+fn is_file(argument: &Path) -> bool {
+    argument == "-" || argument.exists()
+}
+
+fn refusal(path: &Path, Unreadable { line, cause }: Unreadable) -> anyhow::Error {
+    match line {
+        0 => anyhow!("{}: {cause}", name(path)),
+        line => anyhow!("{}:{line}: {cause}", name(path)),
+    }
+}
+
+fn text(path: &Path) -> Result<String> {
     let decoded = bytes(path, MAX_FILE_SIZE).and_then(|bytes| import::text::decode(&bytes));
-    let decoded = decoded.map_err(refusal)?;
+    decoded.map_err(|error| refusal(path, error))
+}
+
+/// Reads a pasted key, or a file's keys, as authorized_keys lines. Fails if there are none.
+pub fn lines(path: &Path) -> Result<Vec<String>> {
+    let pasted = path.to_str().filter(|_| !is_file(path)).map(named_key::read).transpose();
+    match pasted.context("the key")?.flatten() {
+        Some(NamedKey { line: Some(line), .. }) => match path.to_str().unwrap_or_default().trim() {
+            // Text around a key may be options with a slip in them, which must not be dropped.
+            text if text.contains(char::is_whitespace) => lines_of(Path::new("the key"), text),
+            text if line.ends_with(text) => Ok(vec![line]),
+            _ => bail!("the key has other text around it; paste its line alone"),
+        },
+        Some(NamedKey { fingerprint, .. }) => {
+            bail!("{fingerprint} is only a fingerprint; give the public key, or its file")
+        }
+        None => lines_of(path, &text(path)?),
+    }
+}
+
+fn lines_of(path: &Path, decoded: &str) -> Result<Vec<String>> {
+    let refusal = |error| refusal(path, error);
     let mut lines = Vec::new();
-    for (line, text) in import::lines::split(&decoded).map_err(refusal)? {
+    for (line, text) in import::lines::split(decoded).map_err(refusal)? {
         let checked = text.map_err(String::from).and_then(|text| {
             let options = Line::parse(&text).map_err(|error| error.0)?.options;
             let options = options.unwrap_or_default();
@@ -56,30 +86,51 @@ pub fn lines(path: &Path) -> Result<Vec<String>> {
         });
         lines.push(checked.map_err(|cause| refusal(Unreadable { line, cause }))?);
     }
-    ensure!(!lines.is_empty(), "{name} holds no key; give a .pub file");
+    ensure!(!lines.is_empty(), "{} holds no key; give a .pub file", name(path));
     Ok(lines)
 }
 
-pub enum KeyArgument {
-    Fingerprint(Fingerprint),
-    Line(String),
+/// Reads the one key that the argument, or the file of that name, holds or gives the fingerprint of.
+pub fn named(argument: &str) -> Result<Option<NamedKey>> {
+    let path = Path::new(argument);
+    if !is_file(path) {
+        return named_key::read(argument).context("the key");
+    }
+    let text = text(path)?;
+    let named = named_key::read(&text);
+    match lines_of(path, &text) {
+        Ok(lines) if lines.len() > 1 => {
+            bail!("{argument} holds {} keys; give one at a time", lines.len())
+        }
+        Ok(_) => Ok(named?),
+        Err(error) => named.ok().flatten().filter(|key| key.line.is_none()).map(Some).ok_or(error),
+    }
 }
 
-/// Reads a fingerprint, or a file that holds one key.
-pub fn key_argument(argument: &str) -> Result<KeyArgument> {
-    if argument.starts_with("SHA256:") || argument.starts_with("MD5:") {
-        return Ok(KeyArgument::Fingerprint(argument.parse().context("the fingerprint")?));
+/// Like [`named`], but the service is asked about anything else: it may be a comment or a grant's id.
+pub fn find(session: &Session, argument: &str, to_take_away: bool) -> Result<NamedKey> {
+    if let Some(key) = named(argument)? {
+        return Ok(key);
     }
-    let mut lines = lines(Path::new(argument))?;
-    ensure!(lines.len() == 1, "{argument} holds {} keys; give one at a time", lines.len());
-    Ok(KeyArgument::Line(lines.remove(0)))
+    let search = Search { q: argument.parse().ok() };
+    let found: Found =
+        session.client().and_then(|it| it.query(&["search"], &search)).unwrap_or_default();
+    if let Some(key) = found.key(argument, to_take_away)? {
+        return Ok(key.into());
+    }
+    let is_named = |person: &&keylist::PersonName| {
+        person.as_str().to_lowercase().starts_with(&argument.to_lowercase())
+    };
+    let hint = match found.people.iter().find(is_named) {
+        Some(person) => format!("for the person {person}, use --person"),
+        None => "give a public key or its file, a fingerprint, or a log line with one".into(),
+    };
+    bail!("`{argument:.200}` is no file, and names no key; {hint}")
 }
 
-pub fn fingerprint(argument: &str) -> Result<Fingerprint> {
-    match key_argument(argument)? {
-        KeyArgument::Fingerprint(fingerprint) => Ok(fingerprint),
-        KeyArgument::Line(line) => Ok(Line::parse(&line)?.offer.fingerprint()),
-    }
+/// The fingerprint of a key to filter by, if one is given.
+pub fn filter(session: &Session, argument: Option<String>) -> Result<Option<Fingerprint>> {
+    argument.map(|argument| Ok(find(session, &argument, false)?.fingerprint)).transpose()
 }
 
 pub fn read_trimmed(path: impl AsRef<Path>) -> Result<String> {

@@ -3,11 +3,12 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
-use keylist::{Account, Fingerprint, Name, Note, PersonName, Selector, Span, Time};
+use keylist::{Account, Name, Note, PersonName, Selector, Span, Time};
 use keyvouch_api::grants::ChangeGrant;
 use keyvouch_api::keys::{AddKey, AddKeys, AddedKey, AddedKeys, KeyFilter, KeyGrant};
 
 use crate::effects::{DryRunArgs, ExpiryArgs, until};
+use crate::ids::{Named, id_of};
 use crate::key_file;
 use crate::output::{Tabular, count, ellipsized, joined, or_dash, say, warn};
 use crate::session::Session;
@@ -25,15 +26,16 @@ Examples:
 pub enum KeyCommand {
     /// Let a key into an account
     Add(AddKeyArgs),
-    /// List a cluster's key grants
+    /// List key grants
     List {
-        cluster: Name,
+        /// [default: all that you may view]
+        cluster: Option<Name>,
         #[arg(long)]
         account: Option<Account>,
         #[arg(long)]
         person: Option<PersonName>,
-        #[arg(long, value_name = "FINGERPRINT")]
-        key: Option<Fingerprint>,
+        #[arg(long, value_name = "KEY")]
+        key: Option<String>,
         /// Only grants that are at least this old and are known to have had no login for this long
         #[arg(long, value_name = "DURATION")]
         unused_for: Option<Span>,
@@ -49,7 +51,7 @@ pub enum KeyCommand {
 #[derive(clap::Args)]
 pub struct AddKeyArgs {
     cluster: Name,
-    /// A public key file, or `-` for standard input
+    /// A public key, a file of them, or `-` for standard input
     file: PathBuf,
     /// The account (login name) on the nodes
     #[arg(long, allow_hyphen_values = true)]
@@ -67,7 +69,7 @@ pub struct GrantArgs {
     /// How long the grant lasts, such as 8h
     #[arg(long, value_name = "DURATION", conflicts_with = "expires_at")]
     pub ttl: Option<Span>,
-    /// When the grant ends, such as 2030-01-31T18:00:00Z
+    /// When the grant ends, such as 2030-01-31T18:00:00Z, or as this date begins in UTC
     #[arg(long, value_name = "TIME")]
     pub expires_at: Option<Time>,
     /// sshd options for the key, written as in authorized_keys
@@ -119,7 +121,7 @@ pub struct SetGrantArgs {
 
 impl SetGrantArgs {
     /// `reach` gives a grant's number of nodes and its expiry.
-    pub fn run<G: serde::Serialize + serde::de::DeserializeOwned>(
+    pub fn run<G: serde::Serialize + Named>(
         self,
         session: &Session,
         listing: &str,
@@ -136,12 +138,13 @@ impl SetGrantArgs {
             force: Some(self.force),
             dry_run: self.dry_run.field(),
         };
+        let id = id_of::<G>(session, &["clusters", self.cluster.as_str(), listing], self.id)?;
         let changed = session
             .client()?
-            .patch(&["clusters", self.cluster.as_str(), listing, &self.id], &request)?;
+            .patch(&["clusters", self.cluster.as_str(), listing, &id], &request)?;
         self.dry_run.report(session, &changed, |grant| {
             let (nodes, expires_at) = reach(grant);
-            format!("Grant {} holds on {}, {}.", self.id, matched(nodes), until(expires_at))
+            format!("Grant {id} holds on {}, {}.", matched(nodes), until(expires_at))
         })
     }
 }
@@ -150,28 +153,31 @@ impl KeyCommand {
     pub fn run(self, session: &Session) -> Result<()> {
         match self {
             Self::Add(add) => add.run(session),
-            Self::List { cluster, account, person, key: fingerprint, unused_for } => {
+            Self::List { cluster, account, person, key, unused_for } => {
+                let fingerprint = key_file::filter(session, key)?;
                 let is_filtered = account.is_some()
                     || person.is_some()
                     || fingerprint.is_some()
                     || unused_for.is_some();
-                let hint = format!(
-                    "No keys. Add one: keyvouch key add {cluster} --account ACCOUNT KEY.pub"
-                );
-                let empty = if is_filtered { "No such keys." } else { &hint };
+                let hint = "No keys. Add one: keyvouch key add CLUSTER --account ACCOUNT KEY.pub";
+                let empty = if is_filtered { "No such keys." } else { hint };
                 let filter =
                     KeyFilter { account, person, fingerprint, unused_for, ..KeyFilter::default() };
-                session.list::<KeyGrant>(&["clusters", cluster.as_str(), "keys"], &filter, empty)
+                session.list_in::<KeyGrant>(cluster, "keys", &filter, empty)
             }
             Self::Show { cluster, id } => {
+                let id = id_of::<KeyGrant>(session, &["clusters", cluster.as_str(), "keys"], id)?;
                 session.show(&["clusters", cluster.as_str(), "keys", &id])
             }
             Self::Set(args) => args
                 .run(session, "keys", |grant: &KeyGrant| (grant.nodes_matched, grant.expires_at)),
-            Self::Remove { cluster, id } => session.remove(
-                &["clusters", cluster.as_str(), "keys", &id],
-                &format!("Removed grant {id}."),
-            ),
+            Self::Remove { cluster, id } => {
+                let id = id_of::<KeyGrant>(session, &["clusters", cluster.as_str(), "keys"], id)?;
+                session.remove(
+                    &["clusters", cluster.as_str(), "keys", &id],
+                    &format!("Removed grant {id}."),
+                )
+            }
         }
     }
 }

@@ -7,7 +7,7 @@ use keyvouch_api::logins::{Login, LoginFilter};
 use crate::key_file;
 use crate::output::{Tabular, enum_name, or_dash};
 use crate::session::Session;
-use crate::time::{parse_time, timestamp};
+use crate::time::{parse_since, parse_until, timestamp};
 
 /// List the SSH logins that nodes have reported, newest first
 #[derive(clap::Args)]
@@ -26,13 +26,13 @@ pub struct LoginsCommand {
     bot: Option<Name>,
     #[arg(long)]
     account: Option<Account>,
-    #[arg(long, value_name = "FINGERPRINT|FILE")]
+    #[arg(long, value_name = "KEY")]
     key: Option<String>,
-    /// Only logins since this time, or since this long ago
-    #[arg(long, value_name = "TIME", value_parser = parse_time)]
+    /// Only logins since this date or time, or since this long ago
+    #[arg(long, value_name = "TIME", value_parser = parse_since)]
     since: Option<Time>,
-    /// Only logins until this time, or until this long ago
-    #[arg(long, value_name = "TIME", value_parser = parse_time)]
+    /// Only logins until this date or time, or until this long ago
+    #[arg(long, value_name = "TIME", value_parser = parse_until)]
     until: Option<Time>,
     /// Only logins that have not ended
     #[arg(long)]
@@ -45,7 +45,7 @@ pub struct LoginsCommand {
 impl LoginsCommand {
     pub fn run(self, session: &Session) -> Result<()> {
         let Self { cluster, node, person, bot, account, key, since, until, open, limit } = self;
-        let fingerprint = key.as_deref().map(key_file::fingerprint).transpose()?;
+        let fingerprint = key_file::filter(session, key)?;
         let filter = LoginFilter {
             cluster,
             node,

@@ -2,12 +2,12 @@
 
 use anyhow::Result;
 use keylist::head::NodeStatus;
-use keylist::{Fingerprint, LabelKey, LabelValue, Name, Selector};
+use keylist::{LabelKey, LabelValue, Name, Selector};
 use keyvouch_api::nodes::{Node, NodeFilter, NodeRemoval, Relabel, RenameNode};
 use keyvouch_api::ssh::{AcceptHostKeys, Address, ChangeRoute, Host};
 
 use crate::effects::DryRunArgs;
-use crate::join_tokens;
+use crate::key_file;
 use crate::output::{Tabular, ellipsized, enum_name, labels, or_dash, say};
 use crate::session::Session;
 use crate::time::relative;
@@ -20,9 +20,10 @@ Examples:
   keyvouch node label prod web-1 zone=b canary-
   keyvouch node set prod db-1 --jump bastion")]
 pub enum NodeCommand {
-    /// List a cluster's nodes
+    /// List nodes
     List {
-        cluster: Name,
+        /// [default: all that you may view]
+        cluster: Option<Name>,
         /// Only nodes that match this selector, such as role=worker,zone!=b
         #[arg(long, visible_alias = "selector", value_name = "SELECTOR")]
         nodes: Option<Selector>,
@@ -38,6 +39,8 @@ pub enum NodeCommand {
         node: Name,
         #[arg(required = true, value_name = "KEY=VALUE|KEY-", value_parser = change)]
         changes: Vec<(LabelKey, Option<LabelValue>)>,
+        #[command(flatten)]
+        dry_run: DryRunArgs,
     },
     /// Give a node another name. The grants and settings that name it follow
     Rename {
@@ -68,8 +71,8 @@ pub enum NodeCommand {
     AcceptHostKeys {
         cluster: Name,
         node: Name,
-        /// The fingerprint of each new host key. Check them on the node itself first
-        fingerprints: Vec<Fingerprint>,
+        /// Each new host key, or its fingerprint. Check them on the node itself first
+        keys: Vec<String>,
     },
     /// Remove a node, which then admits break-glass keys only
     Remove {
@@ -85,7 +88,7 @@ pub enum NodeCommand {
 fn change(text: &str) -> Result<(LabelKey, Option<LabelValue>)> {
     match text.strip_suffix('-').filter(|key| !key.contains('=')) {
         Some(key) => Ok((key.parse()?, None)),
-        None => join_tokens::label(text).map(|(key, value)| (key, Some(value))),
+        None => Ok(keyvouch_api::labels::parse(text).map(|(key, value)| (key, Some(value)))?),
     }
 }
 
@@ -94,20 +97,23 @@ impl NodeCommand {
         match self {
             Self::List { cluster, nodes, all } => {
                 let filter = NodeFilter { nodes, all: Some(all), ..NodeFilter::default() };
-                let empty =
-                    format!("No such nodes. Enrol one: keyvouch join-token create {cluster}");
-                session.list::<Node>(&["clusters", cluster.as_str(), "nodes"], &filter, &empty)
+                let empty = "No such nodes. Enrol one: keyvouch join-token create CLUSTER";
+                session.list_in::<Node>(cluster, "nodes", &filter, empty)
             }
             Self::Show { cluster, node } => {
                 session.show(&["clusters", cluster.as_str(), "nodes", node.as_str()])
             }
-            Self::Label { cluster, node, changes } => {
-                let request = Relabel { labels: keyvouch_api::labels::unique(changes)? };
+            Self::Label { cluster, node, changes, dry_run } => {
+                let request = Relabel {
+                    labels: keyvouch_api::labels::unique(changes)?,
+                    dry_run: dry_run.field(),
+                };
                 let path = ["clusters", cluster.as_str(), "nodes", node.as_str()];
-                let node = session.client()?.patch(&path, &request)?;
-                session.print(&node, |node: &Node| {
-                    say(format!("Labels of {}: {}", node.name, labels(&node.labels)))
-                })
+                dry_run.report(
+                    session,
+                    &session.client()?.patch(&path, &request)?,
+                    |node: &Node| format!("Labels of {}: {}", node.name, labels(&node.labels)),
+                )
             }
             Self::Rename { cluster, node, new_name, dry_run } => {
                 let request = RenameNode { name: new_name, dry_run: dry_run.field() };
@@ -129,7 +135,9 @@ impl NodeCommand {
                     say(format!("{name} is reached at {address}, {way}."))
                 })
             }
-            Self::AcceptHostKeys { cluster, node, fingerprints } => {
+            Self::AcceptHostKeys { cluster, node, keys } => {
+                let keys = keys.iter().map(|key| key_file::find(session, key, true));
+                let fingerprints = keys.map(|key| Ok(key?.fingerprint)).collect::<Result<_>>()?;
                 let path = ["clusters", cluster.as_str(), "nodes", node.as_str(), "host-keys"];
                 let host = session.client()?.post(&path, &AcceptHostKeys { fingerprints })?;
                 session.print(&host, |host: &Host| {

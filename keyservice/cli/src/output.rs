@@ -35,12 +35,25 @@ pub trait Tabular {
 /// The first error in writing to stdout. Nothing is written after it, so the output has no gaps.
 static FAILURE: OnceLock<io::Error> = OnceLock::new();
 
-fn write(bytes: &[u8]) {
+pub fn write(bytes: &[u8]) {
     let mut stdout = io::stdout();
     if !has_failed()
         && let Err(error) = stdout.write_all(bytes).and_then(|()| stdout.flush())
     {
         let _ = FAILURE.set(error);
+    }
+}
+
+/// If stdout is a file that is still empty, as after `> FILE`, makes it private to its owner.
+pub fn keep_private() {
+    use rustix::fs::{FileType, Mode, fchmod, fstat};
+    let is_new = |stat: rustix::fs::Stat| {
+        FileType::from_raw_mode(stat.st_mode).is_file() && stat.st_size == 0
+    };
+    if fstat(io::stdout()).is_ok_and(is_new)
+        && let Err(error) = fchmod(io::stdout(), Mode::RUSR | Mode::WUSR)
+    {
+        warn(format!("the output holds a secret, and its file cannot be made private: {error}"));
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, anyhow};
 use keylist::accounts::{Shell, check_local_name};
 use keylist::{Account, Name, Note, PersonName, Span};
 use keyvouch_api::Force;
@@ -18,7 +18,7 @@ use serde_json::json;
 
 use crate::client::ApiClient;
 use crate::effects::{DryRunArgs, ExpiryArgs};
-use crate::key_file::KeyArgument;
+use crate::ids::id_of;
 use crate::output::{Tabular, joined, note, or_dash, say, table, titled_table, warn};
 use crate::people_import::PeopleImportArgs;
 use crate::revocations::WaitArgs;
@@ -152,14 +152,14 @@ pub struct StopArgs {
 pub enum PersonKeyCommand {
     /// Register your own key by signing with it, or as an admin register anyone's public key
     Add {
-        /// Your key file, whose private key may be in ssh-agent. With --person, a public key file
+        /// Your key file, whose private key may be in ssh-agent. With --person, a public key or its file
         key: PathBuf,
         #[arg(long)]
         person: Option<PersonName>,
     },
     /// Remove a registered key with its grants and sign-ins. To ban the key, use `keyvouch revoke`
     Remove {
-        #[arg(value_name = "FINGERPRINT|FILE")]
+        #[arg(value_name = "KEY")]
         key: String,
         /// The key's owner [default: you]
         #[arg(long)]
@@ -204,7 +204,7 @@ impl PersonCommand {
                     force: Some(force),
                 };
                 let new = session.client()?.post(&["invitations"], &request)?;
-                session.print(&new, |NewInvitation { invitation, token, urls, warnings }| {
+                session.print_secret(&new, |NewInvitation { invitation, token, urls, warnings }| {
                     say(token);
                     warnings.iter().for_each(warn);
                     let Invitation { person, expires_at, .. } = invitation;
@@ -343,10 +343,13 @@ impl PersonKeyCommand {
             Self::Add { key, person } => {
                 let (person, request) = match person {
                     Some(person) => {
-                        let argument = key_file::key_argument(&key.to_string_lossy())?;
-                        let KeyArgument::Line(line) = argument else {
-                            bail!("give the public key's file")
-                        };
+                        let [line] = <[_; 1]>::try_from(key_file::lines(&key)?).map_err(|all| {
+                            anyhow!(
+                                "{} holds {} keys; give one at a time",
+                                key.display(),
+                                all.len()
+                            )
+                        })?;
                         (person, RegisterKey { public_key: Some(line), proof: None, note: None })
                     }
                     None => {
@@ -361,7 +364,7 @@ impl PersonKeyCommand {
             }
             Self::Remove { key, person, force } => {
                 let person = or_self(client, person)?;
-                let key = key_file::fingerprint(&key)?.to_string();
+                let key = key_file::find(session, &key, true)?.fingerprint.to_string();
                 let force = Force { force: force.then_some(true) };
                 client.delete(&["people", person.as_str(), "keys", &key], &force)?;
                 session.done(&format!(
@@ -387,8 +390,11 @@ impl InvitationCommand {
     pub fn run(self, session: &Session) -> Result<()> {
         match self {
             Self::List => session.list::<Invitation>(&["invitations"], &(), "No open invitations."),
-            Self::Show { id } => session.show(&["invitations", &id]),
+            Self::Show { id } => {
+                session.show(&["invitations", &id_of::<Invitation>(session, &["invitations"], id)?])
+            }
             Self::Remove { id } => {
+                let id = id_of::<Invitation>(session, &["invitations"], id)?;
                 session.remove(&["invitations", &id], &format!("Withdrew invitation {id}."))
             }
         }

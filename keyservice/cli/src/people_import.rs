@@ -3,21 +3,18 @@
 use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
-use keylist::{Line, PersonName};
-use keyvouch_api::ItemProblem;
-use keyvouch_api::import::{ImportPeople, ImportedPeople, ImportedPerson, NewPerson};
+use keylist::PersonName;
+use keyvouch_api::import::{ImportedPeople, ImportedPerson};
+use keyvouch_api::limits;
 use keyvouch_api::sign_ins::Caller;
-use keyvouch_import::Level;
-use keyvouch_import::people::{Row, Standing};
+use keyvouch_import::{Level, PeopleBatch, RemarkReport, people};
 use serde::Serialize;
 
-use crate::batch::BatchArgs;
-use crate::client::ServiceError;
+use crate::batch::{BatchArgs, conclude, refused_items};
+use crate::key_file;
 use crate::output::{count, joined, note, or_dash, say, table, warn};
-use crate::people_rows::{self, Merged};
-use crate::remarks::{FileRemarks, RemarkReport};
 use crate::session::Session;
-use crate::time::timestamp;
+use crate::time::{now, timestamp};
 
 #[derive(clap::Args)]
 #[command(after_help = "\
@@ -52,62 +49,23 @@ struct Summary<'a> {
 impl PeopleImportArgs {
     pub fn run(self, session: &Session) -> Result<()> {
         let BatchArgs { dry_run, skip_invalid } = self.batch_args;
-        let mut remarks = FileRemarks::default();
-        let (mut people, mut leavers, mut leavers_keys) = (Vec::new(), Vec::new(), Vec::new());
-        for person in people_rows::read(&self.files, &self.ignored_fields, &mut remarks) {
-            let Row { name, keys, standing, .. } = &person.row;
-            match standing {
-                Standing::Active => people.push(person),
-                Standing::Refused => {}
-                Standing::Left(why) => {
-                    remarks.add(person.at, Level::Skipped, format!("{name} has left: {why}"));
-                    leavers.extend(person.names().flat_map(|name| name.parse::<PersonName>()));
-                    leavers_keys.extend(
-                        keys.iter()
-                            .flat_map(|(_, line)| Line::parse(line))
-                            .map(|line| line.offer.fingerprint()),
-                    );
-                }
-            }
-        }
-        let new = |Merged { row, .. }: &Merged| NewPerson {
-            name: row.name.clone(),
-            login: row.login.clone(),
-            groups: row.groups.clone(),
-            keys: row.keys.iter().map(|(_, key)| key.clone()).collect(),
-            expires_at: row.expires_at,
-        };
-        // An import that must fail is still sent, as a dry run, to get the service's errors too.
-        let must_fail = remarks.must_fail(skip_invalid);
-        let request = ImportPeople {
-            people: people.iter().map(new).collect(),
-            leavers,
-            leavers_keys,
-            dry_run: dry_run || must_fail,
-            skip_invalid,
-        };
+        let files = self.files.iter().map(|path| {
+            let bytes = key_file::bytes(path, limits::IMPORT_BODY);
+            (
+                key_file::name(path),
+                bytes.and_then(|it| people::read(&it, &self.ignored_fields, now())),
+            )
+        });
+        let mut batch = PeopleBatch::new(files, dry_run, skip_invalid);
+        let must_fail = batch.remarks.must_fail(skip_invalid);
         let client = session.client()?;
-        let reply = client.post::<ImportedPeople>(&["people-imports"], &request);
-        let mut add = |level, items: &[ItemProblem]| {
-            items.iter().for_each(|item| add_problem(&mut remarks, &people, level, item))
-        };
-        let reply = match reply {
-            Ok(reply) => {
-                add(Level::Error, &reply.refused);
-                add(Level::Skipped, &reply.skipped);
-                add(Level::Warning, &reply.warnings);
-                Ok(Some(reply))
-            }
-            Err(error) => match error.downcast_ref() {
-                Some(ServiceError(problem)) if !problem.errors.is_empty() => {
-                    add(Level::Error, &problem.errors);
-                    Ok(None)
-                }
-                _ => Err(error),
-            },
-        };
-        remarks.print();
-        let Some(reply) = reply?.filter(|_| !must_fail) else { return remarks.fail() };
+        let reply = client.post::<ImportedPeople>(&["people-imports"], &batch.request);
+        match &reply {
+            Ok(reply) => batch.add_reply(reply),
+            Err(error) => batch.add_problems(Level::Error, refused_items(error)),
+        }
+        let mut remarks = batch.remarks;
+        let reply = conclude(&mut remarks, reply, must_fail)?;
         ensure!(
             !reply.people.is_empty() || remarks.explain_nothing(),
             "nothing was imported: no person was found"
@@ -139,16 +97,6 @@ impl PeopleImportArgs {
             summary.print(remarks.count(Level::Skipped) + remarks.count(Level::Error))
         })
     }
-}
-
-fn add_problem(remarks: &mut FileRemarks, people: &[Merged], level: Level, item: &ItemProblem) {
-    let Some(person) = people.get(item.index) else { return };
-    let key = item
-        .field
-        .as_ref()
-        .and_then(|field| field.strip_prefix("keys[")?.strip_suffix(']')?.parse::<usize>().ok());
-    let at = key.and_then(|key| person.key_lines.get(key)).unwrap_or(&person.at);
-    remarks.add(*at, level, item.explanation.as_ref().unwrap_or(&item.detail).clone());
 }
 
 impl Summary<'_> {

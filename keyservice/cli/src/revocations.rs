@@ -1,17 +1,17 @@
 //! `keyvouch revoke` bans a key or a person, and `keyvouch revocation` lists and lifts those bans.
 
 use anyhow::{Result, bail, ensure};
-use keylist::{Fingerprint, Name, Note, PersonName, Span, Time};
+use keylist::{Name, Note, PersonName, Span, Time};
 use keyvouch_api::revocations::{
     Lift, Receipt, Revocation, RevocationFilter, RevocationKind, Revoke, Revoked,
 };
 use serde_json::json;
 
 use crate::client::ApiClient;
-use crate::key_file::KeyArgument;
+use crate::ids::id_of;
 use crate::output::{Tabular, joined, note, or_dash, say};
 use crate::session::Session;
-use crate::time::{parse_time, relative};
+use crate::time::{parse_since, relative};
 use crate::{key_file, offboarding, receipt};
 
 /// Ban a key or a person, until an admin lifts the revocation
@@ -23,8 +23,8 @@ Examples:
   keyvouch revoke --person ann --dry-run
   keyvouch revoke stolen.pub --with-made --since 6h --dry-run")]
 pub struct RevokeCommand {
-    /// A SHA256: fingerprint, a public key file, or `-` for standard input
-    #[arg(value_name = "FINGERPRINT|FILE", required_unless_present = "person")]
+    /// A public key or its file, a fingerprint, a log line with one, or `-` for standard input
+    #[arg(value_name = "KEY", required_unless_present = "person")]
     key: Option<String>,
     /// Revoke a person: their present and future keys, and their tokens
     #[arg(long, conflicts_with = "key")]
@@ -45,8 +45,8 @@ pub struct RevokeCommand {
     /// After a theft: also undo the grants and other access that the key or the person created
     #[arg(long)]
     with_made: bool,
-    /// With --with-made, undo only what was created since this time, or since this long ago
-    #[arg(long, value_name = "TIME", value_parser = parse_time, requires = "with_made")]
+    /// With --with-made, undo only what was created since this date or time, or since this long ago
+    #[arg(long, value_name = "TIME", value_parser = parse_since, requires = "with_made")]
     since: Option<Time>,
     /// Say what would happen, and change nothing
     #[arg(long, conflicts_with = "wait")]
@@ -77,8 +77,8 @@ pub enum RevocationCommand {
         /// Only the revocations that apply in this cluster
         #[arg(long)]
         cluster: Option<Name>,
-        #[arg(long, value_name = "FINGERPRINT")]
-        key: Option<Fingerprint>,
+        #[arg(long, value_name = "KEY")]
+        key: Option<String>,
     },
     /// Show which nodes enforce a revocation
     Show {
@@ -103,7 +103,7 @@ fn route(cluster: &Option<Name>) -> Vec<&str> {
 
 impl RevokeCommand {
     pub fn run(self, session: &Session) -> Result<()> {
-        let request = self.request()?;
+        let request = self.request(session)?;
         self.check_seen(session, &request)?;
         let wait = self.waiting.timeout();
         let outcomes = session.for_each_service(wait, |client| {
@@ -176,7 +176,7 @@ impl RevokeCommand {
         Ok(())
     }
 
-    fn request(&self) -> Result<Revoke> {
+    fn request(&self, session: &Session) -> Result<Revoke> {
         let mut request = Revoke {
             person: self.person.clone(),
             reason: self.reason.clone(),
@@ -186,10 +186,9 @@ impl RevokeCommand {
             since: self.since,
             ..Revoke::default()
         };
-        match self.key.as_deref().map(key_file::key_argument).transpose()? {
-            Some(KeyArgument::Fingerprint(key)) => request.fingerprint = Some(key),
-            Some(KeyArgument::Line(line)) => request.public_key = Some(line),
-            None => {}
+        if let Some(key) = &self.key {
+            (request.fingerprint, request.public_key) =
+                key_file::find(session, key, true)?.fields();
         }
         Ok(request)
     }
@@ -237,18 +236,24 @@ impl RevocationCommand {
     pub fn run(self, session: &Session) -> Result<()> {
         match self {
             Self::List { cluster, key } => {
-                let filter = RevocationFilter { fingerprint: key, ..RevocationFilter::default() };
+                let filter = RevocationFilter {
+                    fingerprint: key_file::filter(session, key)?,
+                    ..RevocationFilter::default()
+                };
                 session.list::<Revocation>(&route(&cluster), &filter, "No revocations.")
             }
             Self::Show { id, waiting } if waiting.wait => {
+                let id = id_of::<Revocation>(session, &["revocations"], id)?;
                 let receipt = receipt::wait(session.client()?, &id, waiting.timeout)?;
                 session.print(&receipt, receipt::print)?;
                 receipt::ensure_complete(&receipt)
             }
             Self::Show { id, .. } => {
+                let id = id_of::<Revocation>(session, &["revocations"], id)?;
                 session.print(&session.client()?.get(&["revocations", &id])?, receipt::print)
             }
             Self::Lift { id, reason, keep_keys } => {
+                let id = id_of::<Revocation>(session, &["revocations"], id)?;
                 let request = Lift { reason, keep_keys: keep_keys.then_some(true) };
                 let lifted = session.client()?.post(&["revocations", &id, "lift"], &request)?;
                 session.print(&lifted, |lifted: &Revocation| {

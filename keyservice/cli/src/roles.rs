@@ -7,6 +7,7 @@ use keyvouch_api::roles::{AddRole, HeldRole, Role, RoleBinding};
 use crate::effects::{DryRunArgs, ExpiryArgs, until};
 use crate::grants::HolderArgs;
 use crate::holders::holder;
+use crate::ids::id_of;
 use crate::output::{Tabular, joined};
 use crate::session::Session;
 use crate::time::relative;
@@ -105,8 +106,13 @@ impl RoleCommand {
                 &(),
                 "No roles. Give one: keyvouch role add admin --person NAME",
             ),
-            Self::Show { id } => session.show(&["roles", &id]),
-            Self::Remove { id } => session.remove(&["roles", &id], &format!("Removed role {id}.")),
+            Self::Show { id } => {
+                session.show(&["roles", &id_of::<RoleBinding>(session, &["roles"], id)?])
+            }
+            Self::Remove { id } => {
+                let id = id_of::<RoleBinding>(session, &["roles"], id)?;
+                session.remove(&["roles", &id], &format!("Removed role {id}."))
+            }
         }
     }
 }

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use anyhow::{Context, Result};
 use keylist::Name;
+use keyvouch_api::near_miss::did_you_mean;
 
 use crate::client::Endpoint;
 use crate::config_file::ConfigFile;
@@ -22,9 +23,13 @@ impl ConfigFile for Contexts {
 
 impl Contexts {
     pub fn get(&self, name: &Name) -> Result<&Endpoint> {
-        self.contexts
-            .get(name)
-            .with_context(|| format!("there is no context {name}; see `keyvouch context list`"))
+        self.contexts.get(name).with_context(|| {
+            let hint = did_you_mean(name.as_str(), self.contexts.keys().map(Name::as_str));
+            format!(
+                "there is no context {name}; {}",
+                hint.unwrap_or("see `keyvouch context list`".into())
+            )
+        })
     }
 
     /// The name of a context that has this URL, preferring the current context. With no URL, the

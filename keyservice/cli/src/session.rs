@@ -105,6 +105,11 @@ impl Session {
         Ok(())
     }
 
+    pub fn print_secret<T: Serialize>(&self, reply: &T, text: impl FnOnce(&T)) -> Result<()> {
+        output::keep_private();
+        self.print(reply, text)
+    }
+
     /// Prints the reply, or with `--all-contexts` a listing of replies. Prints nothing for `table`.
     pub fn print_each(&self, replies: Vec<(String, Value)>) -> Result<()> {
         match &replies[..] {
@@ -162,7 +167,17 @@ impl Session {
             output::note_left_out(self.client()?.pages(path, filter, print)?.left_out.as_ref());
             return Ok(());
         }
-        let mut results = self.for_each_service(None, |client| client.list::<T>(path, filter))?;
+        let results = self.for_each_service(None, |client| client.list::<T>(path, filter))?;
+        self.print_listings(results, T::HEADER, T::row, empty)
+    }
+
+    pub fn print_listings<T: Serialize>(
+        &self,
+        mut results: ContextResults<PartialListing<T>>,
+        header: &[&str],
+        row: impl Fn(&T) -> Vec<String>,
+        empty: &str,
+    ) -> Result<()> {
         let mut items = Vec::new();
         let mut next = None;
         let mut left_out = None;
@@ -175,9 +190,9 @@ impl Session {
         self.if_table(|| {
             let skipped = usize::from(!self.global.all_contexts);
             let row = |(context, item): &(String, T)| {
-                [vec![context.clone()], item.row()].concat().split_off(skipped)
+                [vec![context.clone()], row(item)].concat().split_off(skipped)
             };
-            let header = [&["CONTEXT"], T::HEADER].concat();
+            let header = [&["CONTEXT"], header].concat();
             match items.len() {
                 0 => output::note(empty),
                 _ => output::table(&header[skipped..], items.iter().map(row)),

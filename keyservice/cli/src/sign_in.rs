@@ -15,6 +15,7 @@ use crate::client::{ApiClient, Endpoint, parse_url, status_of};
 use crate::config_file::ConfigFile;
 use crate::connect::GlobalArgs;
 use crate::contexts::TrustArgs;
+use crate::ids::id_of;
 use crate::key_file::read_trimmed;
 use crate::output;
 use crate::output::{OutputFormat, Tabular, enum_name, joined};
@@ -79,6 +80,9 @@ impl LoginCommand {
             false => self.sign_in(&client)?,
         };
         endpoint.token = new.token;
+        let is_same_key = endpoint.key == new.sign_in.fingerprint;
+        let given = self.identity.as_deref().map(std::path::absolute).transpose()?;
+        endpoint.key_file = given.or(endpoint.key_file.filter(|_| is_same_key));
         endpoint.key = new.sign_in.fingerprint;
         let client = ApiClient::new(&endpoint)?;
         Contexts::save(&name, endpoint, true)?;
@@ -111,16 +115,20 @@ impl LoginCommand {
             None => self.trust.resolve(&url)?.or_else(|| saved?.ca.clone()),
         };
         let name = name.map_or_else(|| new_name(&contexts, &url), Ok)?;
-        let key = saved.and_then(|saved| saved.key);
-        Ok((name, Endpoint { url, token: String::new(), ca, key }))
+        Ok((name, Endpoint { url, token: String::new(), ca, ..saved.cloned().unwrap_or_default() }))
     }
 
     fn sign_in(&self, client: &ApiClient) -> Result<NewSignIn> {
-        let mut signers = UserKey::candidates(self.identity.as_deref())?;
+        let mut signers = match &self.identity {
+            None if self.invitation.is_none() => UserKey::known_to(&client.endpoint),
+            _ => Vec::new(),
+        };
+        if signers.is_empty() {
+            signers = UserKey::candidates(self.identity.as_deref())?;
+        }
         if self.invitation.is_some() && signers.len() > 1 {
             bail!("choose the key to register with -i: there are {}", joined(&signers));
         }
-        signers.sort_by_key(|signer| signer.fingerprint != client.endpoint.key);
         let namespace = if self.invitation.is_some() { REGISTER } else { SIGN_IN };
         let mut refusals = Vec::new();
         for signer in signers {
@@ -173,8 +181,11 @@ impl SignInCommand {
     pub fn run(self, session: &Session) -> Result<()> {
         match self {
             Self::List => session.list::<SignedIn>(&["sign-ins"], &(), "No sign-ins."),
-            Self::Show { id } => session.show(&["sign-ins", &id]),
+            Self::Show { id } => {
+                session.show(&["sign-ins", &id_of::<SignedIn>(session, &["sign-ins"], id)?])
+            }
             Self::Remove { id } => {
+                let id = id_of::<SignedIn>(session, &["sign-ins"], id)?;
                 session.remove(&["sign-ins", &id], &format!("Ended sign-in {id}."))
             }
         }

@@ -10,20 +10,24 @@ use keylist::{Fingerprint, Line, Note};
 use keyvouch_api::sign_ins::{Challenge, Proof, message};
 use tempfile::NamedTempFile;
 
-use crate::client::ApiClient;
+use crate::client::{ApiClient, Endpoint};
 use crate::key_file::public_key_path;
 
-const DEFAULT_KEY_FILES: [&str; 5] =
-    ["id_ed25519", "id_ed25519_sk", "id_ecdsa", "id_ecdsa_sk", "id_rsa"];
+/// Those of ssh's usual key files that exist.
+pub fn default_key_files() -> impl Iterator<Item = PathBuf> {
+    let folder = std::env::home_dir().unwrap_or_default().join(".ssh");
+    let names = ["id_ed25519", "id_ed25519_sk", "id_ecdsa", "id_ecdsa_sk", "id_rsa"];
+    names.map(|name| folder.join(name)).into_iter().filter(|path| path.exists())
+}
 
 pub struct UserKey {
-    source: KeySource,
+    pub source: KeySource,
     /// `None` for a private key with no `.pub` file beside it.
     pub fingerprint: Option<Fingerprint>,
     pub comment: Option<Note>,
 }
 
-enum KeySource {
+pub enum KeySource {
     /// A private key file, or a public key file whose private key is beside it or in ssh-agent.
     File(PathBuf),
     /// A key in ssh-agent, as its public key line.
@@ -43,9 +47,8 @@ impl UserKey {
         let mut found: Vec<_> =
             listed.lines().map(|line| Self::new(KeySource::Agent(line.into()), line)).collect();
         found.retain(|signer| signer.fingerprint.is_some());
-        let folder = std::env::home_dir().unwrap_or_default().join(".ssh");
-        for path in DEFAULT_KEY_FILES.map(|name| folder.join(name)).iter().filter(|p| p.exists()) {
-            let signer = Self::file(path);
+        for path in default_key_files() {
+            let signer = Self::file(&path);
             let is_listed = found.iter().any(|known| known.fingerprint == signer.fingerprint);
             if signer.fingerprint.is_none() || !is_listed {
                 found.push(signer);
@@ -56,6 +59,18 @@ impl UserKey {
             "there is no key in ssh-agent or ~/.ssh; give -i KEY, or make one with `ssh-keygen -t ed25519`"
         );
         Ok(found)
+    }
+
+    /// The user's usual keys and the one that they last signed in with, which comes first.
+    pub fn known_to(endpoint: &Endpoint) -> Vec<Self> {
+        let mut keys = Self::candidates(None).unwrap_or_default();
+        if keys.iter().all(|key| key.fingerprint != endpoint.key) {
+            keys.extend(
+                endpoint.key_file.iter().filter(|path| path.exists()).map(|path| Self::file(path)),
+            );
+        }
+        keys.sort_by_key(|key| key.fingerprint != endpoint.key);
+        keys
     }
 
     fn file(path: &Path) -> Self {

@@ -1,16 +1,18 @@
 //! Reads the clock, and parses and formats times.
 
-use anyhow::{Context, Result};
-use keylist::{Span, Time};
+use keylist::{Invalid, Span, Time};
+use keyvouch_api::past;
 
 pub fn now() -> Time {
     std::time::SystemTime::now().into()
 }
 
-/// Parses an RFC 3339 time, or a duration such as `24h`, which means that long ago.
-pub fn parse_time(text: &str) -> Result<Time> {
-    let time = text.parse::<Span>().map(|ago| now() - ago).or_else(|_| text.parse());
-    time.ok().context("write a duration such as 24h, or a time such as 2030-01-31T18:00:00Z")
+pub fn parse_since(text: &str) -> Result<Time, Invalid> {
+    past::since(text, now())
+}
+
+pub fn parse_until(text: &str) -> Result<Time, Invalid> {
+    past::until(text, now())
 }
 
 /// Formats a time, rounded down to the second.

@@ -10,6 +10,7 @@ use keyvouch_api::roles::{
 use keyvouch_data_dir::DataDir;
 use serde_json::json;
 
+use crate::ids::id_of;
 use crate::offboarding::{format_made, print_made};
 use crate::output::{Tabular, count, fields, joined, note, or_dash, say};
 use crate::roles::{format_roles, scope};
@@ -25,7 +26,7 @@ pub type ResetAdmin = fn(&DataDir) -> Result<Vec<Made>>;
 Examples:
   keyvouch token create ci --bot deploy --ttl 90d > ci.token
   keyvouch token create script --role viewer --cluster staging --ttl 7d
-  keyvouch token rotate t_5f0c8e1a9b3d7246 > ci.token
+  keyvouch token rotate ci > ci.token
   keyvouch token reset-admin --data-dir /var/lib/keyvouch-server")]
 pub enum TokenCommand {
     /// Make a token, and print it alone on stdout
@@ -80,10 +81,11 @@ impl TokenCommand {
                         "SCIM stops when {person} leaves; a bot with the role provisioner outlasts them"
                     ));
                 }
-                session.print(&new, show_secret)
+                session.print_secret(&new, show_secret)
             }
             Self::List => session.list::<Token>(&["tokens"], &(), "No tokens."),
             Self::Show { id } => {
+                let id = id_of::<Token>(session, &["tokens"], id)?;
                 let token = session.client()?.get(&["tokens", &id])?;
                 session.print(&token, |TokenAndMade { details, made }| {
                     fields(&json!(details));
@@ -91,6 +93,7 @@ impl TokenCommand {
                 })
             }
             Self::Set { id, bot } => {
+                let id = id_of::<Token>(session, &["tokens"], id)?;
                 let token =
                     session.client()?.patch(&["tokens", &id], &GiveToBot { bot: bot.clone() })?;
                 note(format!(
@@ -104,9 +107,10 @@ impl TokenCommand {
                 })
             }
             Self::Rotate { id, keep_made } => {
+                let id = id_of::<Token>(session, &["tokens"], id)?;
                 let request = RotateToken { keep_made: Some(keep_made) };
                 let rotated = session.client()?.post(&["tokens", &id, "rotate"], &request)?;
-                session.print(&rotated, |RotatedToken { new, ended }| {
+                session.print_secret(&rotated, |RotatedToken { new, ended }| {
                     show_secret(new);
                     if !ended.is_empty() {
                         let names = joined(ended.iter().map(format_made));
@@ -116,6 +120,7 @@ impl TokenCommand {
                 })
             }
             Self::Remove { id } => {
+                let id = id_of::<Token>(session, &["tokens"], id)?;
                 let TokenAndMade { made, .. } = session.client()?.get(&["tokens", &id])?;
                 session.remove(&["tokens", &id], &format!("Ended token {id}."))?;
                 session.if_table(|| print_made("It made these, which have ended with it:", &made));

@@ -3,6 +3,7 @@
 use anyhow::{Result, bail};
 use keyvouch_api::events::{AddWebhook, NewWebhook, Webhook, WebhookFormat, WebhookTest};
 
+use crate::ids::id_of;
 use crate::output::{Tabular, enum_name, note, or_dash, say};
 use crate::session::Session;
 use crate::time::relative;
@@ -36,7 +37,7 @@ impl WebhookCommand {
         match self {
             Self::Add { url, events, format } => {
                 let request = AddWebhook { url, events: Some(events), format: Some(format) };
-                session.print(&session.client()?.post(&["webhooks"], &request)?, |NewWebhook { webhook, secret }| {
+                session.print_secret(&session.client()?.post(&["webhooks"], &request)?, |NewWebhook { webhook, secret }| {
                     say(secret);
                     note(format!("The secret is shown only now. Try the webhook: keyvouch webhook test {}", webhook.id));
                 })
@@ -47,6 +48,7 @@ impl WebhookCommand {
                 "No webhooks. Add one: keyvouch webhook add URL",
             ),
             Self::Test { id } => {
+                let id = id_of::<Webhook>(session, &["webhooks"], id)?;
                 let test: WebhookTest =
                     session.client()?.post(&["webhooks", &id, "test"], &serde_json::json!({}))?;
                 session.print(&test, |_| ())?;
@@ -56,6 +58,7 @@ impl WebhookCommand {
                 }
             }
             Self::Remove { id } => {
+                let id = id_of::<Webhook>(session, &["webhooks"], id)?;
                 session.remove(&["webhooks", &id], &format!("Removed webhook {id}."))
             }
         }

@@ -112,6 +112,9 @@ impl Service {
             };
             let attempt = async {
                 let mut write = self.begin_at(priority, actor).await?;
+                if let Some(form) = actor.form {
+                    write.db.note_form(form).await?;
+                }
                 if name.is_some() {
                     write.db.allow_interruption();
                 }

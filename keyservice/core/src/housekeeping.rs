@@ -62,6 +62,7 @@ impl Service {
         db.prune_job_tokens(steady - limits::EXPIRED_GRANTS).await?;
         db.prune_requests(steady - limits::HISTORY).await?;
         db.prune_observations(steady - limits::OBSERVATION_TIME).await?;
+        db.prune_sent_forms().await?;
         db.delete_archived_audit().await?;
         if db.is_checkpoint_due().await? {
             db.observe_checkpoint().await?;

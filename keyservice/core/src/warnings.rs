@@ -21,6 +21,10 @@ impl Warnings {
         }
     }
 
+    pub fn take(&self) -> Vec<String> {
+        std::mem::take(&mut lock(&self.0))
+    }
+
     pub fn all(&self) -> Vec<String> {
         lock(&self.0).clone()
     }

@@ -7,6 +7,7 @@
 pub mod config;
 pub mod export;
 pub mod lines;
+pub mod named_key;
 pub mod people;
 pub mod text;
 
@@ -17,12 +18,15 @@ mod dates;
 mod detect;
 mod document;
 mod fields;
+mod file_remarks;
 mod found;
 mod google;
 mod ignition;
+mod key_batch;
 mod kubernetes;
 mod ldif;
 mod mime;
+mod people_batch;
 mod report;
 mod scan;
 mod table;
@@ -39,7 +43,10 @@ use crate::collector::Collector;
 use crate::detect::Format;
 
 pub use collector::Settings;
+pub use file_remarks::{FileRemarks, RemarkReport};
 pub use found::{Entry, Found, Level, Remark, Remarks, Removals};
+pub use key_batch::KeyBatch;
+pub use people_batch::PeopleBatch;
 pub use together::reconcile;
 pub use unreadable::Unreadable;
 

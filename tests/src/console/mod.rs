@@ -11,7 +11,7 @@ pub use sample::{Sample, Stop, run_sql};
 
 use crate::Service;
 
-/// Someone with a cookie, or with none. Redirects are not followed.
+/// Someone with a cookie, or with none. They follow only the redirects to a form's own answer.
 #[derive(Clone)]
 pub struct Visitor {
     http: Client,
@@ -77,11 +77,20 @@ impl Visitor {
     }
 
     pub fn get(&self, path: &str) -> Shown {
-        Shown::to(self.request("GET", path))
+        self.follow(Shown::to(self.request("GET", path)))
     }
 
     pub fn post(&self, path: &str, fields: &[(&str, impl AsRef<str>)]) -> Shown {
-        Shown::to(self.form(path, fields))
+        self.follow(Shown::to(self.form(path, fields)))
+    }
+
+    fn follow(&self, shown: Shown) -> Shown {
+        let to = shown.header("location");
+        if to.contains("?draft=") || to.starts_with("/console/done/") {
+            self.get(to)
+        } else {
+            shown
+        }
     }
 }
 

@@ -126,6 +126,8 @@ impl Enroll {
         let path = absolute(path)?;
         let Some(token) = self.args.token()? else { return self.change_urls(&path) };
         let config = self.config(&path, Some(&token))?;
+        let local = LocalNode::new(path.clone(), Some(config.clone()));
+        let before = local.with_node(|node| Ok(node.enrolment.id.clone())).ok();
         let request = self.request()?;
         make_folders(&path, &config)?;
         let enrolment = self.enrol(&config, &token, request)?;
@@ -133,6 +135,9 @@ impl Enroll {
         let node = Node::from_state(config.clone(), StateDir::become_owner(config.state_dir())?)?;
         sync_and_report(&node)
             .context("enrolled, but the first sync failed; run `keyvouch-helper sync`")?;
+        if before == Some(enrolment.id.clone()) {
+            self.check_name(&node)?;
+        }
         say(format!("Enrolled as {} in cluster {}.", enrolment.name, enrolment.cluster));
         Ok(ExitCode::SUCCESS)
     }
@@ -142,7 +147,7 @@ impl Enroll {
         ensure!(!self.force, NO_TOKEN);
         let config = self.config(path, None)?;
         let local = LocalNode::new(path.into(), Some(config.clone()));
-        local.check_enrolled().context(NO_TOKEN)?;
+        local.with_node(|_| Ok(())).context(NO_TOKEN)?;
         // A service that has lost this node must hear from it, since that proves the loss.
         let is_unknown =
             |no: &ErrorResponse| no.status == StatusCode::UNAUTHORIZED && config.ca_file.is_none();
@@ -153,7 +158,22 @@ impl Enroll {
         save_config(path, &config)?;
         local.sync().context("the URLs are saved, but the sync failed")?;
         say(format!("This node now reaches the service at {}.", config.urls.join(" and ")));
+        local.with_node(|node| self.check_name(node))?;
         Ok(ExitCode::SUCCESS)
+    }
+
+    /// Fails if `--name` asks a node that was enrolled already for another name. An autoscaled node's
+    /// name may have been given a suffix.
+    fn check_name(&self, node: &Node) -> Result<()> {
+        let Some(asked) = &self.args.name else { return Ok(()) };
+        let (Enrolment { id, cluster, .. }, name) =
+            (&node.enrolment, &crate::refresh::own_name(node));
+        let suffixed = format!("{asked}-{:.8}", id.as_str().trim_start_matches("n_"));
+        ensure!(
+            name == asked || name.as_str() == suffixed,
+            "this node is enrolled as {name} already, and --name does not rename it; have an operator run `keyvouch node rename {cluster} {name} {asked}`"
+        );
+        Ok(())
     }
 
     pub(super) fn request(&self) -> Result<EnrollRequest> {

@@ -144,7 +144,7 @@ impl BootstrapCommand {
         let mut reply = serde_json::to_value(&new)?;
         reply["config"] = config.clone().into();
         let mut written = Ok(());
-        session.print(&reply, |_| {
+        session.print_secret(&reply, |_| {
             written = std::io::stdout().write_all(config.as_bytes());
             self.explain(&new);
         })?;

@@ -16,11 +16,13 @@ use crate::connect::GlobalArgs;
 use crate::output::say;
 use crate::saved_contexts::Contexts;
 use crate::session::Session;
+use crate::signer::default_key_files;
 
 /// Print an ssh_config include that makes ssh, scp, rsync and Ansible work by node name
 #[derive(clap::Args)]
 #[command(after_help = "\
-Each connection asks for a short grant: for the key that you signed in with, or for that of -i.
+Each node is NODE.CLUSTER, and also NODE if no other that you can see has that name.
+A connection with no standing grant asks for a short one: for the key that you signed in with, or for that of -i.
 With an API token and no -i, or with --standing, it relies on your standing grants.
 
 Examples:
@@ -61,9 +63,20 @@ fn this_command(global: &GlobalArgs) -> Result<Vec<String>> {
 impl SshConfigCommand {
     pub fn run(self, session: &Session) -> Result<()> {
         let client = session.client()?;
-        let hosts = hosts::fetch(client, self.cluster.as_ref(), None)?;
-        for cluster in BTreeSet::from_iter(hosts.iter().map(|host| &host.cluster)) {
-            hosts::fetch_or_use_cache(client, cluster, None)?;
+        // Another cluster's config may stand beside this one, so names must be unique among all.
+        let hosts = hosts::fetch(client, None, None)?;
+        let is_wanted =
+            |host: &Host| self.cluster.as_ref().is_none_or(|only| *only == host.cluster);
+        let clusters = BTreeSet::from_iter(
+            hosts.iter().filter(|host| is_wanted(host)).map(|host| &host.cluster),
+        );
+        if clusters.is_empty() {
+            // This fails with the cause, unless the cluster is merely empty.
+            hosts::fetch(client, self.cluster.as_ref(), None)?;
+        }
+        for cluster in clusters {
+            let own = Vec::from_iter(hosts.iter().filter(|host| host.cluster == *cluster));
+            hosts::save(client, cluster, None, &own)?;
         }
         let key = self.identity.as_deref().map(read_public_key).transpose()?;
         let needs_short_grant = !self.standing
@@ -81,13 +94,24 @@ impl SshConfigCommand {
             );
             shared.push(format!("User \"{account}\""));
         }
-        if let Some(path) = &self.identity {
-            let file = format!("IdentityFile {}", quote_config_word(&identity_file(path)?)?);
-            shared.extend([file, "IdentitiesOnly yes".into()]);
+        // To name one key turns off ssh's usual ones, which may be needed in an outage.
+        let files = match (&self.identity, &client.endpoint.key_file) {
+            (Some(only), _) => vec![only.clone()],
+            (None, Some(own)) => [own.clone()]
+                .into_iter()
+                .chain(default_key_files().filter(|it| it != own))
+                .collect(),
+            (None, None) => Vec::new(),
+        };
+        for path in files {
+            shared.push(format!("IdentityFile {}", quote_config_word(&identity_file(&path)?)?));
         }
+        shared.extend(self.identity.is_some().then(|| "IdentitiesOnly yes".into()));
 
         say("# Made by `keyvouch ssh-config`. Make it again when nodes come, go or move.");
-        for (host, names) in hosts.iter().zip(hosts::names(&hosts)) {
+        for (host, names) in
+            hosts.iter().zip(hosts::names(&hosts)).filter(|(host, _)| is_wanted(host))
+        {
             let Host { id, cluster, name, address, .. } = host;
             let known_hosts =
                 this.iter().map(|word| quote_config_word(word)).collect::<Result<Vec<_>>>()?;

@@ -107,7 +107,7 @@ impl<'a> SshConnection<'a> {
     }
 
     /// Builds the `ssh` command for the target node. The caller may append a remote command.
-    pub fn to_target(&self, key: &str, jump_key: &TempFile, options: &[&str]) -> Result<Command> {
+    pub fn to_target(&self, key: &str, jump_key: &str, options: &[&str]) -> Result<Command> {
         let mut ssh = ssh();
         ssh.args(options).args(self.arguments(self.route.jumps.len(), key, jump_key)?);
         Ok(ssh)
@@ -115,15 +115,15 @@ impl<'a> SshConnection<'a> {
 
     /// The `ssh -W` command that reaches hop number `to` through the jump hosts before it. Returns
     /// `None` for hop 0, which is reached directly.
-    pub fn through_jumps(&self, to: usize, jump_key: &TempFile) -> Result<Option<Vec<String>>> {
+    pub fn through_jumps(&self, to: usize, jump_key: &str) -> Result<Option<Vec<String>>> {
         let (Some(jump), Some(hop)) = (to.checked_sub(1), self.route.hops().nth(to)) else {
             return Ok(None);
         };
         let forward = vec!["ssh".into(), "-W".into(), hop.host.address.to_string()];
-        Ok(Some([forward, self.arguments(jump, &jump_key.path, jump_key)?].concat()))
+        Ok(Some([forward, self.arguments(jump, jump_key, jump_key)?].concat()))
     }
 
-    fn arguments(&self, index: usize, key: &str, jump_key: &TempFile) -> Result<Vec<String>> {
+    fn arguments(&self, index: usize, key: &str, jump_key: &str) -> Result<Vec<String>> {
         let Hop { host, account, .. } = self.route.jumps.get(index).unwrap_or(&self.route.target);
         let mut options = self.options.clone();
         options.extend([

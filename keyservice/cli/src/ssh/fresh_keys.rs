@@ -116,8 +116,9 @@ impl<'a> FreshKeys<'a> {
             Ok(granted) => granted,
         };
         granted.warnings.iter().for_each(crate::output::warn);
-        self.are_granted |=
-            ask.fresh_key.is_some() || granted.routes.iter().any(|route| !route.jumps.is_empty());
+        self.are_granted |= granted.standing_key.is_none()
+            && (ask.fresh_key.is_some()
+                || granted.routes.iter().any(|route| !route.jumps.is_empty()));
         Ok(granted)
     }
 

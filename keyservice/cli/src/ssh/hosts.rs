@@ -8,6 +8,7 @@ use anyhow::Result;
 use keylist::{Digest, Name, Selector};
 use keyvouch_api::ssh::{Host, HostFilter};
 use keyvouch_data_dir::{user_dirs, write_file};
+use serde::Serialize;
 
 use crate::client::{ApiClient, is_outage, status_of};
 use crate::output::{Tabular, joined, or_dash, say, warn};
@@ -92,6 +93,26 @@ pub fn names(hosts: &[Host]) -> Vec<Vec<String>> {
     hosts.iter().map(candidates).map(unshared).collect()
 }
 
+fn cache_file(client: &ApiClient, cluster: &Name, host: Option<&str>) -> Option<PathBuf> {
+    let one = host.map_or(String::new(), |host| format!("/{:.16}", Digest::of(host)));
+    let service = Digest::of(&client.endpoint.url);
+    user_dirs().get_cache_file(format!("hosts-{service:.16}-{cluster}{one}.json"))
+}
+
+/// Caches all of a cluster's hosts, or those that may be `host`, if there is a place for them.
+pub fn save(
+    client: &ApiClient,
+    cluster: &Name,
+    host: Option<&str>,
+    hosts: &[impl Serialize],
+) -> Result<()> {
+    if let Some(path) = cache_file(client, cluster, host) {
+        let _ = std::fs::create_dir_all(path.with_file_name(""));
+        let _ = write_file(&path, &serde_json::to_string(hosts)?, 0o600);
+    }
+    Ok(())
+}
+
 /// Fetches the cluster's hosts, or only those that may be `host`, and caches them. So ssh can still
 /// verify a node during an outage, or after the sign-in has expired.
 pub fn fetch_or_use_cache(
@@ -99,15 +120,10 @@ pub fn fetch_or_use_cache(
     cluster: &Name,
     host: Option<&str>,
 ) -> Result<Vec<Host>> {
-    let file = |host: Option<&str>| {
-        let one = host.map_or(String::new(), |host| format!("/{:.16}", Digest::of(host)));
-        let service = Digest::of(&client.endpoint.url);
-        user_dirs().get_cache_file(format!("hosts-{service:.16}-{cluster}{one}.json"))
-    };
+    let file = |host| cache_file(client, cluster, host);
     let age = file(None).and_then(|all| all.metadata().ok()?.modified().ok()?.elapsed().ok());
     let own = file(host);
     let host = host.filter(|_| age.is_some_and(|age| age < RENEW_ALL_AFTER));
-    let path = file(host);
     let dated = |path: PathBuf| Some((path.metadata().ok()?.modified().ok()?, path));
     let saved = [file(None), own].into_iter().flatten().filter_map(dated).max();
     let client = if saved.is_some() { &client.within(SERVICE_TIMEOUT) } else { client };
@@ -117,13 +133,7 @@ pub fn fetch_or_use_cache(
         ..HostFilter::default()
     };
     let error = match client.list::<Host>(&["hosts"], &filter).map(|hosts| hosts.items) {
-        Ok(hosts) => {
-            if let Some(path) = path {
-                let _ = std::fs::create_dir_all(path.with_file_name(""));
-                let _ = write_file(&path, &serde_json::to_string(&hosts)?, 0o600);
-            }
-            return Ok(hosts);
-        }
+        Ok(hosts) => return save(client, cluster, host, &hosts).map(|()| hosts),
         Err(error) => error,
     };
     let is_signed_out = status_of(&error) == Some(401);

@@ -1,4 +1,4 @@
-//! `keyvouch ssh`: requests a short grant for a node, then runs ssh.
+//! `keyvouch ssh`: finds a standing grant for a node or requests a short one, then runs ssh.
 
 use std::ffi::OsString;
 use std::io::Write;
@@ -7,17 +7,19 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use backon::BackoffBuilder;
 use keylist::{Account, Line, Name, PublicKey};
+use keyvouch_api::near_miss::did_you_mean;
 use keyvouch_api::ssh::{Ask, Purpose};
 use rustix::process::{Pid, kill_process};
 
 use super::connection::{NO_SSH, RETRIES, SshConnection, refused_step};
 use super::fresh_keys::{FreshKeys, REQUEST_TIMEOUT, ShortGrantArgs};
+use super::own_keys::OwnKeys;
 use super::signals::Signals;
-use super::tasks;
-use crate::client::ApiClient;
+use super::{hosts, tasks};
+use crate::client::{ApiClient, status_of};
 use crate::requests::note_if_over;
 use crate::session::Session;
 use crate::{key_file, output};
@@ -25,22 +27,23 @@ use crate::{key_file, output};
 /// The exit status that ssh uses for its own errors.
 const SSH_ERROR: i32 = 255;
 
-/// Request a short grant for a node, and log in with ssh
+/// Log in to a node with ssh, by a standing grant or else by a short one
 #[derive(clap::Args)]
 #[command(after_help = "\
 Examples:
   keyvouch ssh core@web-1
-  keyvouch ssh web-1 --reason 'disk full' -- df -h
+  keyvouch ssh web-1.prod --reason 'disk full' -- df -h
   keyvouch ssh web-1 --sudo --ttl 15m
   keyvouch ssh web-1 -- -L 8080:localhost:80 -o ServerAliveInterval=30
   keyvouch ssh web-1 --task 3f2a9c")]
 pub struct SshCommand {
-    #[arg(value_name = "[ACCOUNT@]NODE", required_unless_present = "task")]
+    #[arg(value_name = "[ACCOUNT@]NODE[.CLUSTER]", required_unless_present = "task")]
     destination: Option<String>,
     /// The node's cluster. Needed only if several clusters have a node of that name
     #[arg(long)]
     cluster: Option<Name>,
-    /// Grant this key, for the whole of --ttl [default: a new key, for this command only]
+    /// Log in with this key. A short grant for it lasts the whole of --ttl [default: your key that has a
+    /// standing grant, or else a new key for this command only]
     #[arg(short, long, value_name = "KEY", conflicts_with = "task")]
     identity: Option<PathBuf>,
     /// Enter this container. If no node is given, the saved `keyvouch task-resolver` finds the node
@@ -67,21 +70,28 @@ pub fn exit(result: Result<i32>) -> ! {
 impl SshCommand {
     pub fn run(self, session: &Session) -> Result<i32> {
         let client = session.client()?;
-        let ask = self.request(client)?;
-        let mut keys = FreshKeys::new(client)?;
-        let (granted, key) = match &self.identity {
-            None => (keys.request_for_target(ask, REQUEST_TIMEOUT)?, keys.target.file.path.clone()),
-            Some(path) => {
-                let ask = Ask { public_key: Some(read_public_key(path)?), ..ask };
-                (keys.request_grants(ask, REQUEST_TIMEOUT)?, identity_file(path)?)
-            }
+        let mut own = OwnKeys::gather(client, self.identity.as_deref())?;
+        let ask = Ask { own_keys: own.fingerprints(), ..self.request(client)? };
+        let (node, mut keys) = (ask.nodes[0].clone(), FreshKeys::new(client)?);
+        let granted = match &self.identity {
+            None => keys.request_for_target(ask, REQUEST_TIMEOUT),
+            Some(path) => keys.request_grants(
+                Ask { public_key: Some(read_public_key(path)?), ..ask },
+                REQUEST_TIMEOUT,
+            ),
+        };
+        let granted = granted.map_err(|error| with_suggestion(client, &node, error))?;
+        let (key, jump_key) = match (granted.standing_key, &self.identity) {
+            (Some(key), _) => own.identity(key).map(|path| (path.clone(), path))?,
+            (None, Some(path)) => (identity_file(path)?, keys.jump.file.path.clone()),
+            (None, None) => (keys.target.file.path.clone(), keys.jump.file.path.clone()),
         };
         let route = granted.routes.first().context("the service granted nothing")?;
         let signals = Signals::catch()?;
         let mut delays = RETRIES.build();
         loop {
             let connection = SshConnection::new(route)?;
-            let mut ssh = connection.to_target(&key, &keys.jump.file, &[])?;
+            let mut ssh = connection.to_target(&key, &jump_key, &[])?;
             let status = run_in_foreground(ssh.args(&self.rest), &connection, &signals)?;
             let Some(refusal) = connection.refusal().filter(|_| status == SSH_ERROR) else {
                 route
@@ -118,6 +128,18 @@ impl SshCommand {
             sudo: self.sudo.then_some(true),
             ..self.grant_args.ask(account.as_ref())
         })
+    }
+}
+
+/// If the service knows no such node, asks whether another was meant.
+fn with_suggestion(client: &ApiClient, node: &Name, error: anyhow::Error) -> anyhow::Error {
+    let hosts = (status_of(&error) == Some(404)).then(|| hosts::fetch(client, None, None).ok());
+    let names = hosts::names(&hosts.flatten().unwrap_or_default()).concat();
+    match did_you_mean(node.as_str(), &names).filter(|_| !names.contains(&node.to_string())) {
+        Some(question) => {
+            anyhow!("there is no node `{node}` that you have a role or grant for; {question}")
+        }
+        None => error,
     }
 }
 

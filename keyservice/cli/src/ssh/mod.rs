@@ -5,6 +5,7 @@ mod connection;
 mod fresh_keys;
 mod hosts;
 mod login;
+mod own_keys;
 mod probe;
 mod proxy;
 mod settings;

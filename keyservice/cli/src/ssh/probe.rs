@@ -142,7 +142,8 @@ impl ProbeCommand {
         let left = || deadline.saturating_duration_since(Instant::now());
         loop {
             let connection = SshConnection::unattended(route, self.timeout.into(), "DEBUG1")?;
-            let mut ssh = connection.to_target(&keys.target.file.path, &keys.jump.file, &["-T"])?;
+            let mut ssh =
+                connection.to_target(&keys.target.file.path, &keys.jump.file.path, &["-T"])?;
             let mut ssh = BackgroundSsh::start(&mut ssh, Stdio::null())?;
             ssh.wait(left(), || false);
             let status = ssh.status();

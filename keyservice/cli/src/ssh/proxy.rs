@@ -1,5 +1,5 @@
-//! `keyvouch ssh-proxy`, the ProxyCommand in the generated ssh config. It requests a short grant
-//! and then connects ssh to the node.
+//! `keyvouch ssh-proxy`, the ProxyCommand in the generated ssh config. Unless there is a standing
+//! grant it requests a short one, and then connects ssh to the node.
 
 use std::fs::File;
 use std::io::{Read, Write};
@@ -14,6 +14,7 @@ use keyvouch_api::ssh::{Address, Ask};
 use super::connection::{SshConnection, ssh};
 use super::fresh_keys::{FreshKeys, ShortGrantArgs};
 use super::login::run_in_foreground;
+use super::own_keys::OwnKeys;
 use super::signals::Signals;
 use crate::output::warn;
 use crate::session::Session;
@@ -40,6 +41,7 @@ pub struct SshProxyCommand {
 impl SshProxyCommand {
     pub fn run(self, session: &Session) -> Result<i32> {
         let Self { cluster, node, account, public_key, otherwise, grant_args } = self;
+        let named = public_key.as_ref().map(PublicKey::fingerprint);
         let ask = Ask {
             cluster: Some(cluster),
             nodes: vec![node],
@@ -53,16 +55,22 @@ impl SshProxyCommand {
             }
             None => Err(error),
         };
-        let mut keys = match session.client() {
-            Ok(client) => FreshKeys::new(client)?,
+        let client = match session.client() {
+            Ok(client) => client,
             Err(error) => return without_grant(error),
         };
-        let route = match keys.request_grants(ask, SERVICE_TIMEOUT) {
-            Ok(mut granted) => granted.routes.pop().context("the service granted nothing")?,
+        let (mut own, mut keys) = (OwnKeys::gather(client, None)?, FreshKeys::new(client)?);
+        let mut own_keys = own.fingerprints();
+        own_keys.retain(|key| Some(*key) == named.or(client.endpoint.key));
+        let mut granted = match keys.request_grants(Ask { own_keys, ..ask }, SERVICE_TIMEOUT) {
+            Ok(granted) => granted,
             Err(error) => return without_grant(error),
         };
+        let route = granted.routes.pop().context("the service granted nothing")?;
+        let jump_key = granted.standing_key.map(|key| own.identity(key)).transpose()?;
+        let jump_key = jump_key.unwrap_or(keys.jump.file.path.clone());
         let connection = SshConnection::new(&route)?;
-        let Some(words) = connection.through_jumps(route.jumps.len(), &keys.jump.file)? else {
+        let Some(words) = connection.through_jumps(route.jumps.len(), &jump_key)? else {
             return relay(&route.target.host.address);
         };
         let signals = Signals::catch()?;

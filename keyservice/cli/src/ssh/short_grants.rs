@@ -11,8 +11,11 @@ use crate::time::relative;
 /// List and remove the grants that `keyvouch ssh`, `tunnel` and `probe` have made
 #[derive(clap::Subcommand)]
 pub enum ShortGrantCommand {
-    /// List a cluster's short grants that have not expired
-    List { cluster: Name },
+    /// List short grants that have not expired
+    List {
+        /// [default: all that you may view]
+        cluster: Option<Name>,
+    },
     /// Show a short grant
     Show { cluster: Name, id: String },
     /// Remove a short grant
@@ -22,8 +25,9 @@ pub enum ShortGrantCommand {
 impl ShortGrantCommand {
     pub fn run(self, session: &Session) -> Result<()> {
         match self {
-            Self::List { cluster } => session.list::<ShortGrant>(
-                &["clusters", cluster.as_str(), "short-grants"],
+            Self::List { cluster } => session.list_in::<ShortGrant>(
+                cluster,
+                "short-grants",
                 &(),
                 "No short grant is in force. `keyvouch ssh NODE` makes one.",
             ),

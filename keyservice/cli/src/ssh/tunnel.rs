@@ -150,8 +150,11 @@ impl Supervisor<'_> {
         let options =
             ["-N", "-M", "-o", &control, "-o", "ExitOnForwardFailure=yes", "-L", &forward];
         let connection = SshConnection::unattended(route, timeout, "VERBOSE")?;
-        let mut ssh =
-            connection.to_target(&self.keys.target.file.path, &self.keys.jump.file, &options)?;
+        let mut ssh = connection.to_target(
+            &self.keys.target.file.path,
+            &self.keys.jump.file.path,
+            &options,
+        )?;
         let mut ssh = BackgroundSsh::start(&mut ssh, Stdio::null())?;
         let mut stop = None;
         ssh.wait(timeout, || {

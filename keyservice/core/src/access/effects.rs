@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use keylist::{Account, Fingerprint, PersonName};
+use keylist::{Account, Fingerprint, PersonName, Selector};
 use keyvouch_api::access::{Access, Via};
 use keyvouch_api::effects::{AccessChange, Changed, Effects, Extent};
 
@@ -56,6 +56,18 @@ impl Subjects {
         };
         Self { people, requesters, ..Self::default() }
     }
+
+    /// For a change to roles, tokens or on-request grants alone.
+    pub(crate) fn of_requesters() -> Self {
+        Self { requesters: Requesters::All, ..Self::default() }
+    }
+
+    /// For a change that may bring in these authorized_keys lines.
+    pub(crate) fn with_lines<'a>(mut self, lines: impl Iterator<Item = &'a String>) -> Self {
+        let keys = lines.flat_map(|line| keylist::Line::parse(line));
+        self.keys.extend(keys.map(|line| line.offer.fingerprint()));
+        self
+    }
 }
 
 /// Runs a change, and adds its effects to the outcome.
@@ -79,13 +91,13 @@ impl<C: Watched> Change for WithEffects<C> {
 
     async fn apply(self, write: &mut Write<'_>) -> Result<Self::Outcome> {
         let Self(change) = self;
-        if !change.is_dry_run() && !change.wants_effects() {
+        if !write.is_dry_run && !change.wants_effects() {
             return Ok(Changed { item: write.apply(change).await?, effects: None });
         }
         let subjects = change.subjects(&mut write.db).await?;
         let mut watch = Box::pin(Watch::begin(write, subjects)).await?;
         let item = write.apply(change).await?;
-        let mut effects = Box::pin(watch.end(&mut write.db)).await?;
+        let mut effects = Box::pin(watch.end(write)).await?;
         sort(&mut effects);
         Ok(Changed { item, effects: Some(effects) })
     }
@@ -129,10 +141,11 @@ impl Watch {
         Ok(watch)
     }
 
-    async fn end(&mut self, db: &mut Db) -> Result<Effects> {
+    async fn end(&mut self, write: &mut Write<'_>) -> Result<Effects> {
         let mut effects = Effects::default();
         let mut comparison = Comparison::default();
         for (cluster, filter, before) in std::mem::take(&mut self.searches) {
+            let (cluster, db) = (write.as_touched(&cluster).clone(), &mut write.db);
             let after = model::first(db, &cluster, &filter, 10 * limits::COMPARED_WAYS).await?;
             if after.len() >= 10 * limits::COMPARED_WAYS {
                 self.is_partial = true;
@@ -250,6 +263,39 @@ impl Db {
             keys.extend(self.all_in::<Fingerprint, _>(sql, "person", people).await?);
         }
         Ok(keys)
+    }
+
+    /// The keys of the cluster's grants whose selector passes the test.
+    pub(crate) async fn keys_with_selectors(
+        &mut self,
+        cluster: &Name,
+        test: impl Fn(&Selector) -> bool + Send,
+    ) -> Result<Vec<Fingerprint>> {
+        let limited = |column, table| {
+            sql!("SELECT {column} FROM {table} WHERE cluster = $cluster AND nodes IS NOT NULL")
+        };
+        let all = limited("nodes", "key_grants")
+            .then(sql!("UNION"))
+            .then(limited("nodes", "team_grants"));
+        let mut selectors: Vec<Selector> = self.all(all).await?;
+        selectors.retain(test);
+        let mut keys =
+            self.all_in(limited("fingerprint", "key_grants"), "nodes", &selectors).await?;
+        for grant in
+            self.all_in::<Name, _>(limited("id", "team_grants"), "nodes", &selectors).await?
+        {
+            keys.extend(self.keys_covered_by(&grant).await?);
+        }
+        Ok(keys)
+    }
+
+    /// The RSA keys that are registered, or granted in the cluster.
+    pub(crate) async fn rsa_keys(&mut self, cluster: &Name) -> Result<Vec<Fingerprint>> {
+        let keys = sql!(
+            "SELECT fingerprint FROM person_keys WHERE public_key LIKE 'ssh-rsa %'
+             UNION SELECT fingerprint FROM key_grants WHERE cluster = $cluster AND public_key LIKE 'ssh-rsa %'"
+        );
+        Ok(self.all(keys).await?)
     }
 
     /// Whether a grant in the cluster, or in any, gives sudo or unix groups.

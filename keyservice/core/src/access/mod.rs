@@ -9,6 +9,7 @@ pub mod effects;
 mod explain;
 mod grants;
 mod key_files;
+pub mod map;
 pub(crate) mod model;
 mod node;
 mod old_lists;
@@ -24,6 +25,7 @@ use keyvouch_api::PartialListing;
 use keyvouch_api::access::{Access, AccessFilter, Via};
 
 use self::model::Filter;
+use crate::near_miss::{Kind, missing};
 use crate::nodes;
 use crate::nodes::census::{Census, Detail};
 use crate::nodes::sql::ACCOUNTS_LAG;
@@ -78,7 +80,7 @@ impl Service {
         let mut clusters = db.all_clusters().await?;
         clusters.retain(|cluster| only.is_none_or(|only| *only == cluster.name));
         if let Some(name) = only.filter(|_| may_view && clusters.is_empty()) {
-            return Err(Error::not_found("cluster", name.as_str(), "cluster list"));
+            return Err(missing(&mut db, Kind::Cluster, name.as_str()).await);
         }
         let all = clusters.len();
         // Whoever signs in with a revoked key may be a thief, and learns only about that key there.

@@ -22,6 +22,8 @@ pub struct Actor {
     pub address: Option<IpAddr>,
     /// Where [`crate::service::Service::run`] leaves the warnings of this actor's changes.
     pub warnings: Warnings,
+    /// The id of the console's form that asks for the change, which is made only once for it.
+    pub form: Option<Digest>,
     pub(crate) permissions: Permissions,
     pub(crate) credential: Option<Credential>,
     /// The person who signed in, and their key, either for this request or to create its token. For
@@ -48,6 +50,7 @@ impl Actor {
             name: name.into(),
             address,
             warnings: Warnings::default(),
+            form: None,
             permissions: Permissions::default(),
             credential: None,
             by: (None, None),
@@ -81,6 +84,7 @@ impl Actor {
                 },
                 address,
                 warnings: Warnings::default(),
+                form: None,
                 permissions,
                 credential: Some(Credential {
                     id: token.id,
@@ -108,6 +112,7 @@ impl Actor {
             name: format!("person:{}/{}", sign_in.person, sign_in.id),
             address,
             warnings: Warnings::default(),
+            form: None,
             permissions: permissions.await?.map_err(|_| unknown())?,
             by: (Some(sign_in.person.clone()), key),
             credential: Some(Credential {
@@ -120,7 +125,7 @@ impl Actor {
         })
     }
 
-    pub(crate) fn token(&self) -> Option<&Name> {
+    pub fn token(&self) -> Option<&Name> {
         self.credential.as_ref().filter(|own| own.sign_in.is_none()).map(|own| &own.id)
     }
 

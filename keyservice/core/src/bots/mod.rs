@@ -5,6 +5,8 @@ pub mod sql;
 use keyvouch_api::bots::{Bot, BotGrant, CreateBot};
 use keyvouch_api::made::Made;
 
+use crate::access::effects::{Subjects, Watched};
+use crate::near_miss::{Kind, missing};
 use crate::prelude::*;
 
 impl Service {
@@ -66,6 +68,12 @@ impl Change for RemoveBot<'_> {
     }
 }
 
+impl Watched for RemoveBot<'_> {
+    async fn subjects(&self, _: &mut Db) -> Result<Subjects> {
+        Ok(Subjects::of_requesters())
+    }
+}
+
 impl Write<'_> {
     /// Removes the bot, and returns the credentials that were deleted with it.
     pub(crate) async fn remove_bot(&mut self, name: &Name) -> Result<Vec<Made>> {
@@ -77,7 +85,10 @@ impl Write<'_> {
 }
 
 pub(crate) async fn find(db: &mut Db, name: &str) -> Result<Bot> {
-    db.bot(name).await?.ok_or_else(|| Error::not_found("bot", name, "bot list"))
+    match db.bot(name).await? {
+        Some(found) => Ok(found),
+        None => Err(missing(db, Kind::Bot, name).await),
+    }
 }
 
 async fn add_holdings(db: &mut Db, actor: &Actor, among: &[Name], bot: &mut Bot) -> Result<()> {

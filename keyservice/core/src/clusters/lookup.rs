@@ -5,12 +5,16 @@ use keylist::Name;
 use crate::auth::{Action, Actor};
 use crate::clusters::sql::ClusterRow;
 use crate::db::Db;
-use crate::error::{Error, Result};
+use crate::error::Result;
+use crate::near_miss::{Kind, missing};
 use crate::service::Service;
 
 /// Finds a cluster. Authorize the actor first, or "not found" would reveal which clusters exist.
 pub(crate) async fn find_cluster(db: &mut Db, name: &str) -> Result<ClusterRow> {
-    db.cluster(name).await?.ok_or_else(|| Error::not_found("cluster", name, "cluster list"))
+    match db.cluster(name).await? {
+        Some(found) => Ok(found),
+        None => Err(missing(db, Kind::Cluster, name).await),
+    }
 }
 
 impl Service {

@@ -7,6 +7,7 @@ use keylist::Span;
 use keyvouch_api::clusters::{Cluster, ClusterSettings};
 
 use self::sql::ClusterRow;
+use crate::access::effects::{Subjects, Watched};
 use crate::approvals::rule::ApprovalRule;
 use crate::clusters::lookup::find_cluster;
 use crate::grants::rules::lifetime;
@@ -85,6 +86,16 @@ impl Write<'_> {
 
 #[derive(Clone)]
 pub struct ChangeCluster<'a>(pub &'a str, pub ClusterSettings);
+
+impl Watched for ChangeCluster<'_> {
+    async fn subjects(&self, db: &mut Db) -> Result<Subjects> {
+        let cluster = lookup::find_cluster(db, self.0).await?;
+        let is_resized =
+            self.1.min_rsa_bits.is_some_and(|bits| bits != cluster.settings.min_rsa_bits);
+        let keys = if is_resized { db.rsa_keys(&cluster.name).await? } else { Vec::new() };
+        Ok(Subjects { cluster: Some(cluster.name), keys, ..Subjects::of_requesters() })
+    }
+}
 
 impl Change for ChangeCluster<'_> {
     type Outcome = Cluster;

@@ -203,7 +203,7 @@ impl Run {
                 self.owned.push(Owned::Group.named(apply!(CreateGroup { name }).name))
             }
             Step::EditGroup(name, request) => _ = apply!(ChangeGroup(name.as_str(), request)),
-            Step::RemoveGroup(name) => apply!(RemoveGroup(name.as_str())),
+            Step::RemoveGroup(name) => _ = apply!(RemoveGroup(name.as_str())),
             Step::AddBot(name) => {
                 self.owned.push(Owned::Bot.named(apply!(CreateBot { name }).name))
             }

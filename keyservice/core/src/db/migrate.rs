@@ -25,6 +25,7 @@ const MIGRATIONS: &[&str] = &[
     include_str!("migrations/17-approvals.sql"),
     include_str!("migrations/18-events.sql"),
     include_str!("migrations/19-notices.sql"),
+    include_str!("migrations/20-sent-forms.sql"),
 ];
 
 /// Lists the tables of this schema version, in creation order.

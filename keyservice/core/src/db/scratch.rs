@@ -7,7 +7,7 @@ use super::connections::Db;
 use super::{migrate, pools};
 
 /// History, and the lists' pages. No change is decided by them.
-const LEFT_EMPTY: [&str; 13] = [
+const LEFT_EMPTY: [&str; 14] = [
     "audit",
     "audit_clusters",
     "audit_summaries",
@@ -19,6 +19,7 @@ const LEFT_EMPTY: [&str; 13] = [
     "observations",
     "pages",
     "role_uses",
+    "sent_forms",
     "sign_ins",
     "used_challenges",
 ];

@@ -55,8 +55,8 @@ impl Db {
         ];
         let is_last = has_no_successor("team_grants", &columns, "later.cluster = g.cluster");
         self.one(sql!(
-            "SELECT COUNT(*), COUNT(*) FILTER (WHERE expires_at > $self.now AND expires_at <= $soon AND {is_last})
-             FROM team_grants g WHERE cluster = $cluster"
+            "SELECT COUNT(*), COUNT(*) FILTER (WHERE expires_at <= $soon AND {is_last})
+             FROM team_grants g WHERE cluster = $cluster AND (expires_at IS NULL OR expires_at > $self.now)"
         ))
         .await
     }

@@ -5,12 +5,22 @@ pub mod sql;
 use std::collections::{BTreeMap, BTreeSet};
 
 use keylist::PersonName;
+use keyvouch_api::grants::TeamGrant;
 use keyvouch_api::people::{ChangeMembers, CreateGroup, Group};
+use keyvouch_api::roles::RoleBinding;
 
 use crate::access::effects::{Subjects, Watched};
 use crate::grants::rules::Expiry;
+use crate::near_miss::{Kind, missing};
 use crate::people::names::Names;
 use crate::prelude::*;
+
+row! {
+    pub struct HeldGrant {
+        pub cluster: Name,
+        pub grant as _: TeamGrant,
+    }
+}
 
 impl Service {
     pub async fn groups(&self, actor: &Actor, paging: Paging) -> Result<Listing<Group>> {
@@ -21,6 +31,22 @@ impl Service {
     pub async fn group(&self, actor: &Actor, name: &str) -> Result<Group> {
         actor.authorize(Action::ViewAnyCluster)?;
         find(&mut self.store.read().await?, name).await
+    }
+
+    /// What a group gives its members, in the clusters that the actor may view.
+    pub async fn group_holdings(
+        &self,
+        actor: &Actor,
+        group: &Name,
+    ) -> Result<(Vec<HeldGrant>, Vec<RoleBinding>)> {
+        let scope = actor.view_scope()?;
+        let held = |table| {
+            let rows =
+                sql!("SELECT * FROM {table} WHERE group_name = $group").among(scope.as_deref());
+            rows.then(sql!("ORDER BY seq"))
+        };
+        let mut db = self.store.read().await?;
+        Ok((db.all(held("team_grants")).await?, db.all(held("role_bindings")).await?))
     }
 }
 
@@ -91,7 +117,8 @@ impl Change for ChangeGroup<'_> {
 
 impl Watched for ChangeGroup<'_> {
     fn wants_effects(&self) -> bool {
-        self.1.ttl.is_some() || self.1.expires_at.is_some() || self.1.never_expires.is_some()
+        let ChangeMembers { remove, ttl, expires_at, never_expires, .. } = &self.1;
+        !remove.is_empty() || ttl.is_some() || expires_at.is_some() || never_expires.is_some()
     }
 
     async fn subjects(&self, db: &mut Db) -> Result<Subjects> {
@@ -120,17 +147,16 @@ pub(crate) fn urgency(removed: usize, added: usize) -> Urgency {
 pub struct RemoveGroup<'a>(pub &'a str);
 
 impl Change for RemoveGroup<'_> {
-    type Outcome = ();
+    type Outcome = Group;
     const URGENCY: Urgency = Urgency::BulkRemoval("group.remove", limits::BULK_REMOVAL_GIVES_WAY);
 
     fn action(&self) -> Action<'_> {
         Action::ManagePeople
     }
 
-    async fn apply(self, write: &mut Write<'_>) -> Result<()> {
-        let Self(name) = self;
-
-        let Group { name: group, owner, .. } = find(&mut write.db, name).await?;
+    async fn apply(self, write: &mut Write<'_>) -> Result<Group> {
+        let removed = find(&mut write.db, self.0).await?;
+        let Group { name: group, owner, .. } = removed.clone();
         write.warn_if_owned(&owner, format_args!("the group {group}"));
         if !write.db.clusters_approved_by(&group).await?.is_empty() {
             write.warnings.push(format!(
@@ -138,7 +164,14 @@ impl Change for RemoveGroup<'_> {
             ));
         }
         let members = write.remove_group(&group).await?;
-        write.record(None, Event::GroupRemoved { group, members }).await
+        write.record(None, Event::GroupRemoved { group, members }).await.map(|()| removed)
+    }
+}
+
+impl Watched for RemoveGroup<'_> {
+    async fn subjects(&self, db: &mut Db) -> Result<Subjects> {
+        let group = find(db, self.0).await?;
+        Ok(Subjects::of_people(db.members(&group.name).await?))
     }
 }
 
@@ -238,10 +271,19 @@ impl Write<'_> {
 /// Returns the stored spelling of each name. Fails if a person does not exist.
 pub(crate) async fn existing(db: &mut Db, given: &[PersonName]) -> Result<Vec<PersonName>> {
     let names = Names::load(db, given).await?;
-    let unknown = |name: &PersonName| Error::not_found("person", name.as_str(), "person list");
-    given.iter().map(|name| names.person(name)?.cloned().ok_or_else(|| unknown(name))).collect()
+    let mut stored = Vec::new();
+    for name in given {
+        match names.person(name)? {
+            Some(known) => stored.push(known.clone()),
+            None => return Err(missing(db, Kind::Person, name.as_str()).await),
+        }
+    }
+    Ok(stored)
 }
 
 pub(crate) async fn find(db: &mut Db, name: &str) -> Result<Group> {
-    db.group(name).await?.ok_or_else(|| Error::not_found("group", name, "group list"))
+    match db.group(name).await? {
+        Some(found) => Ok(found),
+        None => Err(missing(db, Kind::Group, name).await),
+    }
 }

@@ -6,6 +6,7 @@ use keyvouch_api::keys::{AddKey, AddedKey};
 
 use super::batch;
 use super::batch::{Granted, Kind};
+use crate::access::effects::{Subjects, Watched};
 use crate::prelude::*;
 
 #[derive(Clone)]
@@ -74,5 +75,19 @@ impl Write<'_> {
         let granted =
             batch::grant(self, cluster, &request, Kind::Import, |index, key| (index, key)).await?;
         Ok((granted.items, granted.skipped))
+    }
+}
+
+impl Watched for ImportGrants<'_> {
+    async fn subjects(&self, db: &mut Db) -> Result<Subjects> {
+        let Self(cluster, Import { keys, grants, .. }) = self;
+        let mut people =
+            Vec::from_iter(grants.iter().filter_map(|placed| placed.grant.person.clone()));
+        for group in grants.iter().filter_map(|placed| placed.grant.group.as_ref()) {
+            people.extend(db.members(group).await?);
+        }
+        let cluster = Some(crate::clusters::lookup::find_cluster(db, cluster).await?.name);
+        Ok(Subjects { cluster, people, ..Subjects::of_requesters() }
+            .with_lines(keys.iter().map(|key| &key.public_key)))
     }
 }

@@ -119,6 +119,7 @@ impl Db {
     }
 
     pub(crate) async fn count_key_grants(&mut self, cluster: &Name) -> Result<u64> {
-        Ok(self.one(KeyGrantFilter::All.select("COUNT(*)", cluster, self.now)).await?)
+        let all = KeyGrantFilter::All.select("COUNT(*)", cluster, self.now);
+        Ok(self.one(all.then(sql!("AND (expires_at IS NULL OR expires_at > $self.now)"))).await?)
     }
 }

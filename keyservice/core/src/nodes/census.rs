@@ -12,7 +12,7 @@ use crate::secret;
 /// Nodes that no selector of a [`Census`] can tell apart.
 pub(crate) struct NodeClass {
     name: Name,
-    labels: Labels,
+    pub labels: Labels,
     pub count: u64,
     pub sshd: SshdRules,
     /// The latest time at which a login there may have gone unrecorded.

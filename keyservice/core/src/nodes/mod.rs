@@ -14,7 +14,10 @@ use keyvouch_api::health::NodeState;
 use keyvouch_api::nodes::{Node, NodeFilter, Relabel};
 
 use self::sql::NodeRow;
+use crate::access::effects::{Subjects, Watched};
+use crate::clusters::lookup::find_cluster;
 use crate::join_tokens;
+use crate::near_miss::{Kind, missing};
 use crate::prelude::*;
 
 async fn describe(db: &mut Db, rows: Vec<NodeRow>, cluster: &ClusterRow) -> Result<Vec<Node>> {
@@ -106,6 +109,19 @@ impl Service {
 #[derive(Clone)]
 pub struct RelabelNode<'a>(pub &'a str, pub &'a str, pub Relabel);
 
+impl RelabelNode<'_> {
+    fn labels_of(&self, node: &NodeRow) -> keylist::Labels {
+        let mut labels = node.labels.clone();
+        for (key, value) in self.2.labels.clone() {
+            match value {
+                Some(value) => labels.insert(key, value),
+                None => labels.remove(&key),
+            };
+        }
+        labels
+    }
+}
+
 impl Change for RelabelNode<'_> {
     type Outcome = Node;
 
@@ -113,18 +129,15 @@ impl Change for RelabelNode<'_> {
         Action::ManageNodes(self.0)
     }
 
+    fn is_dry_run(&self) -> bool {
+        self.2.dry_run == Some(true)
+    }
+
     async fn apply(self, write: &mut Write<'_>) -> Result<Node> {
-        let Self(cluster, node, request) = self;
-        let cluster = write.cluster(cluster).await?;
-        let mut node = find(&mut write.db, &cluster, node).await?;
+        let cluster = write.cluster(self.0).await?;
+        let mut node = find(&mut write.db, &cluster, self.1).await?;
         let before = node.labels.clone();
-        for (key, value) in request.labels {
-            match value {
-                Some(value) => node.labels.insert(key, value),
-                None => node.labels.remove(&key),
-            };
-        }
-        node.labels = join_tokens::checked(node.labels)?;
+        node.labels = join_tokens::checked(self.labels_of(&node))?;
         if node.labels == before {
             return describe_one(&mut write.db, node, &cluster).await;
         }
@@ -138,6 +151,24 @@ impl Change for RelabelNode<'_> {
         write.record(Some(&cluster.name), event).await?;
         let cluster = write.as_committed(&cluster);
         describe_one(&mut write.db, node, &cluster).await
+    }
+}
+
+impl Watched for RelabelNode<'_> {
+    async fn subjects(&self, db: &mut Db) -> Result<Subjects> {
+        let cluster = find_cluster(db, self.0).await?;
+        let node = find(db, &cluster, self.1).await?;
+        let after = self.labels_of(&node);
+        let differs = |nodes: &Selector| {
+            nodes.matches(&node.name, &node.labels) != nodes.matches(&node.name, &after)
+        };
+        let keys = db.keys_with_selectors(&cluster.name, differs).await?;
+        Ok(Subjects {
+            cluster: Some(cluster.name),
+            node: Some(node.id),
+            keys,
+            ..Subjects::of_requesters()
+        })
     }
 }
 
@@ -156,11 +187,31 @@ impl Write<'_> {
 }
 
 pub(crate) async fn find(db: &mut Db, cluster: &ClusterRow, node: &str) -> Result<NodeRow> {
-    let listed_by = format!("node list {}", cluster.name);
-    db.node(&cluster.name, node).await?.ok_or_else(|| Error::not_found("node", node, &listed_by))
+    match db.node(&cluster.name, node).await? {
+        Some(found) => Ok(found),
+        None => Err(missing(db, Kind::NodeIn(&cluster.name), node).await),
+    }
 }
 
-/// Finds a node by id or name, or else the last removed node of that name. Fails unless exactly one
+/// The active node with this name, or the one that it names as `NODE.CLUSTER`. A node chooses its own
+/// name, so neither reading may win over the other.
+pub(crate) async fn called(
+    db: &mut Db,
+    cluster: &keylist::Name,
+    name: &str,
+) -> Result<Option<NodeRow>> {
+    let exact = db.active_node(cluster, name).await?;
+    let Some(short) = name.strip_suffix(&format!(".{cluster}")) else { return Ok(exact) };
+    match (exact, db.active_node(cluster, short).await?) {
+        (Some(_), Some(_)) => {
+            Err(Error::conflict(format!("{cluster} has both a node {short} and a node {name}"))
+                .hint(format!("write `{short} --cluster {cluster}`, or `{name}.{cluster}`")))
+        }
+        (exact, other) => Ok(exact.or(other)),
+    }
+}
+
+/// Finds a node by id, name or `NODE.CLUSTER`, or else the last removed node of that name. Fails unless exactly one
 /// of the clusters has it.
 pub(crate) async fn locate(
     db: &mut Db,
@@ -169,7 +220,7 @@ pub(crate) async fn locate(
 ) -> Result<(ClusterRow, NodeRow)> {
     let mut found = Vec::new();
     for cluster in among {
-        found.extend(db.node(cluster, name).await?);
+        found.extend(db.node(cluster, name).await?.or(called(db, cluster, name).await?));
     }
     for cluster in if found.is_empty() { among } else { &[] } {
         found.extend(db.namesakes(cluster, name).await?.pop());
@@ -179,7 +230,7 @@ pub(crate) async fn locate(
         let cause = format!("both {first} and {second} have a node {name}");
         return Err(Error::invalid("cluster", cause).hint("add --cluster"));
     }
-    let missing = || Error::not_found("node", name, "node list CLUSTER");
-    let node = found.pop().ok_or_else(missing)?;
-    Ok((db.cluster(node.cluster.as_str()).await?.ok_or_else(missing)?, node))
+    let unknown = || Error::not_found("node", name, "node list");
+    let node = found.pop().ok_or_else(unknown)?;
+    Ok((db.cluster(node.cluster.as_str()).await?.ok_or_else(unknown)?, node))
 }

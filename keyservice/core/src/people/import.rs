@@ -11,6 +11,7 @@ use keyvouch_api::people::{CreateGroup, CreatePerson, Person, RegisterKey, Stand
 use super::keys::{AddPersonKey, is_revoked_apart_from, plain_key};
 use super::names;
 use super::names_sql::fold;
+use crate::access::effects::{Subjects, Watched};
 use crate::grants::rules::{Expiry, outlasts};
 use crate::prelude::*;
 
@@ -283,4 +284,12 @@ async fn still_active(db: &mut Db, request: &ImportPeople) -> Result<Vec<PersonN
 /// The name as an argument of a command that we suggest.
 pub(crate) fn quoted(name: &PersonName) -> String {
     shlex::try_quote(name.as_str()).map_or_else(|_| "NAME".into(), Into::into)
+}
+
+impl Watched for &ImportPeople {
+    async fn subjects(&self, _: &mut Db) -> Result<Subjects> {
+        let people = self.people.iter().map(|person| person.name.clone()).collect();
+        let lines = self.people.iter().flat_map(|person| &person.keys);
+        Ok(Subjects { people, ..Subjects::of_requesters() }.with_lines(lines))
+    }
 }

@@ -161,7 +161,10 @@ impl Write<'_> {
             }
         }
         // Otherwise a person could claim someone else's key, to get it banned or give it access.
-        if !self.actor.may(Action::ManagePeople) && self.db.knows_key(&fingerprint).await? {
+        if !self.actor.may(Action::ManagePeople)
+            && self.db.knows_key(&fingerprint).await?
+            && !self.is_free_to_return(&person.name, &fingerprint).await?
+        {
             let hint = "use a new key, or ask an admin to register it";
             return refuse("is known to the service already", hint);
         }
@@ -173,6 +176,13 @@ impl Write<'_> {
             return refuse(&why, "remove one");
         }
         self.store_person_key(&person.name, key, note, by).await
+    }
+
+    /// Whether the key was last this person's, and has since been neither banned nor granted.
+    async fn is_free_to_return(&mut self, person: &PersonName, key: &Fingerprint) -> Result<bool> {
+        Ok(self.db.keys_owned_by(person).await?.contains(key)
+            && !is_suspect(&mut self.db, key).await?
+            && self.db.key_grants_anywhere(key).await?.is_empty())
     }
 
     /// Registers a key without any check.

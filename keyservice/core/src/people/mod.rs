@@ -15,6 +15,7 @@ use keyvouch_api::people::{ChangePerson, CreatePerson, Person, PersonFilter, Sto
 use crate::access::effects::{Subjects, Watched};
 use crate::accounts::ids::AccountChange;
 use crate::grants::rules::Expiry;
+use crate::near_miss::{Kind, missing};
 use crate::prelude::*;
 use crate::{bots, groups};
 
@@ -196,7 +197,10 @@ pub(crate) async fn find(db: &mut Db, name: &str) -> Result<Person> {
     {
         found = db.person(spelt.as_str()).await?;
     }
-    found.ok_or_else(|| Error::not_found("person", name, "person list"))
+    match found {
+        Some(found) => Ok(found),
+        None => Err(missing(db, Kind::Person, name).await),
+    }
 }
 
 /// Checks that exactly one of a person, a group and a bot is named, and that it exists. Returns the

@@ -228,6 +228,7 @@ impl Replay {
             });
             if !to_review.is_empty() {
                 (next.halted_at, next.has_loss) = (next.halted_at.or(Some(now)), true);
+                next.lost_at = next.lost_at.or(Some(now));
                 let generation = next.generation();
                 let event = Event::ClusterHalted {
                     database: generation,

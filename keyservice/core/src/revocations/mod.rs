@@ -21,9 +21,11 @@ use self::bans::{AppliedRevocation, Target, bans_of_key, bans_of_person};
 use self::follow_up::FollowUp;
 use self::take_back::TakenBack;
 use crate::access::break_glass::BreakGlass;
+use crate::access::effects::{Subjects, Watched};
 use crate::auth::permissions::has_admin;
 use crate::clusters::lookup::find_cluster;
 use crate::lists::sql::EffectiveGrant;
+use crate::near_miss::{Kind, with_suggestion};
 use crate::people::keys::{is_suspect, owns_key};
 use crate::people::names;
 use crate::prelude::*;
@@ -99,7 +101,10 @@ impl Change for RevokeIn<'_> {
                     let cause =
                         format!("nobody is called `{name}`, and no key is attributed to that name");
                     let error = Error::new(Code::NotFound, cause).field("person");
-                    return Err(error.hint("see `keyvouch person list`"));
+                    let error = error.hint("see `keyvouch person list`");
+                    return Err(
+                        with_suggestion(error, &mut write.db, Kind::Person, name.as_str()).await
+                    );
                 }
                 (Target::Person(name.clone()), bans, true)
             }
@@ -339,5 +344,17 @@ fn target(request: &Revoke) -> Result<Target> {
         }
         (None, None, Some(person)) => Ok(Target::Person(person.clone())),
         _ => Err(Error::exactly_one(&["fingerprint", "public_key", "person"])),
+    }
+}
+
+impl Watched for LiftRevocation<'_> {
+    async fn subjects(&self, db: &mut Db) -> Result<Subjects> {
+        let revocation = find(db, self.0).await?;
+        let keys = db.bans(&revocation.id).await?.into_iter().map(|ban| ban.fingerprint).collect();
+        Ok(Subjects {
+            keys,
+            people: Vec::from_iter(revocation.person),
+            ..Subjects::of_requesters()
+        })
     }
 }

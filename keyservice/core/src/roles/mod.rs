@@ -149,6 +149,17 @@ impl Change for RemoveRole<'_> {
     }
 }
 
+impl Watched for RemoveRole<'_> {
+    async fn subjects(&self, db: &mut Db) -> Result<Subjects> {
+        let RoleBinding { cluster, person, .. } = find_binding(db, self.0).await?;
+        Ok(Subjects {
+            cluster,
+            requesters: person.map_or(Requesters::All, Requesters::Only),
+            ..Subjects::default()
+        })
+    }
+}
+
 async fn find_binding(db: &mut Db, id: &str) -> Result<RoleBinding> {
     db.role_binding(id).await?.ok_or_else(|| Error::not_found("role with the id", id, "role list"))
 }

@@ -20,6 +20,8 @@ pub struct KeyProfile {
     pub note: Option<Note>,
     pub registered_on: Option<PersonName>,
     pub attributed_to: Option<PersonName>,
+    /// Whose it last was, if it is neither registered nor attributed now.
+    pub former_owner: Option<PersonName>,
     pub revocations: Vec<Revocation>,
     /// Where scans found the key. More than [`ROWS`] entries means that the list is truncated.
     pub copies: Vec<StrayCopy>,
@@ -45,13 +47,17 @@ impl Service {
         let public_key = registered.map(|r| &r.public_key).or(granted.map(|g| &g.public_key));
         let scope = actor.view_scope()?;
         let revocations = db.revocations(scope.as_deref(), None, Some(key), Window::console(None));
+        let revocations = revocations.await?.items;
+        let is_owned = registered.is_some() || granted.is_some_and(|grant| grant.person.is_some());
+        let former_owner = if is_owned { None } else { db.last_owner(&among, &key).await? };
         Ok(KeyProfile {
+            former_owner,
             fingerprint: key,
             public_key: public_key.cloned(),
             note: registered.and_then(|r| r.note.clone()).or(granted.and_then(|g| g.note.clone())),
             registered_on: registered.map(|key| key.person.clone()),
             attributed_to: granted.and_then(|grant| grant.person.clone()),
-            revocations: revocations.await?.items,
+            revocations,
             copies: db.stray_copies(&key, &among).await?,
         })
     }
@@ -86,7 +92,7 @@ impl Service {
         Ok(PersonProfile { name, person, roles, revoked, revocations })
     }
 
-    /// Searches by part of a name, or by the start of a fingerprint.
+    /// Searches by part of a name or a comment, by a grant's id, or by the start of a fingerprint.
     pub async fn search(&self, actor: &Actor, text: &Note) -> Result<Found> {
         let (mut db, among) = self.view_clusters(actor, None).await?;
         let text = text.as_str();
@@ -103,6 +109,8 @@ impl Service {
             people: db.people_named(&among, text).await?,
             groups: db.groups_named(text).await?,
             keys,
+            comments: db.keys_commented(&among, text).await?,
+            grant: db.grant_with_id(&among, text).await?,
             account_in: db.having_account(&among, text).await?,
         })
     }

@@ -2,14 +2,20 @@
 
 use keylist::{Fingerprint, PersonName};
 
+use keyvouch_api::search::{FoundComment, FoundGrant};
+
 use crate::db::prelude::*;
 
 const FEW: usize = 10;
+const CONTAINS: &str = "REPLACE(LOWER(name), LOWER(?), '') <> LOWER(name)";
+
+row! { FoundComment { fingerprint, note as "name" } }
+row! { FoundGrant { cluster, fingerprint } }
 
 impl Db {
     /// Returns rows whose name contains `text`, shortest first. `sql` must end in a WHERE clause.
     async fn named<T: Row>(&mut self, sql: Sql, text: &str) -> Result<Vec<T>> {
-        let sql = sql.and("REPLACE(LOWER(name), LOWER(?), '') <> LOWER(name)", &Some(text));
+        let sql = sql.and(CONTAINS, &Some(text));
         self.all(sql.then(sql!("ORDER BY LENGTH(name), name LIMIT {FEW}"))).await
     }
 
@@ -70,6 +76,49 @@ impl Db {
         keys.sort_unstable();
         keys.dedup();
         Ok(keys.iter().map(|key| key.parse()).collect::<Result<_, _>>()?)
+    }
+
+    pub(super) async fn keys_commented(
+        &mut self,
+        among: &[Name],
+        text: &str,
+    ) -> Result<Vec<FoundComment>> {
+        let keys = sql!(
+            "SELECT * FROM (SELECT DISTINCT fingerprint, name FROM (SELECT fingerprint, note AS name FROM person_keys
+             UNION ALL SELECT fingerprint, note FROM key_grants WHERE note IS NOT NULL"
+        );
+        let keys = keys.and_in("cluster || ''", among).then(sql!(") AS keys WHERE 1 = 1"));
+        let keys = keys.and(CONTAINS, &Some(text)).then(sql!(") AS found"));
+        self.all(keys.then(sql!("ORDER BY LENGTH(name), name, fingerprint LIMIT {FEW}"))).await
+    }
+
+    pub(super) async fn grant_with_id(
+        &mut self,
+        among: &[Name],
+        id: &str,
+    ) -> Result<Option<FoundGrant>> {
+        let grants = sql!(
+            "SELECT * FROM (SELECT cluster, fingerprint FROM key_grants WHERE id = $id
+             UNION ALL SELECT cluster, fingerprint FROM short_grants WHERE id = $id
+             UNION ALL SELECT cluster, NULL FROM team_grants WHERE id = $id) AS grants WHERE 1 = 1"
+        );
+        self.first(grants.and_in("cluster", among)).await
+    }
+
+    /// The person on whom the key was last registered, or else to whom a cluster last attributed it.
+    pub(super) async fn last_owner(
+        &mut self,
+        among: &[Name],
+        key: &Fingerprint,
+    ) -> Result<Option<PersonName>> {
+        let owners = sql!(
+            "SELECT person, 0 FROM registrations WHERE fingerprint = $key AND person IS NOT NULL
+             UNION ALL SELECT attributed_to, 1 FROM listed_keys WHERE fingerprint = $key AND attributed_to IS NOT NULL"
+        );
+        let owner = self
+            .first(owners.and_in("cluster || ''", among).then(sql!("ORDER BY 2 LIMIT 1")))
+            .await?;
+        Ok(owner.map(|(person, _): (PersonName, i64)| person))
     }
 
     /// Returns the clusters, from `among`, that have a grant for the account `text`.

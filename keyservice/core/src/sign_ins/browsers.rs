@@ -5,9 +5,9 @@ use std::net::IpAddr;
 use std::time::Duration;
 
 use keylist::{Digest, PersonName, Time};
-use keyvouch_api::sign_ins::read_invitation;
+use keyvouch_api::sign_ins::{SignedIn, read_invitation};
 
-use super::open_invitation;
+use super::{SignOut, open_invitation};
 use crate::prelude::*;
 use crate::secret;
 
@@ -17,6 +17,16 @@ const SIGN_IN: Duration = Duration::from_secs(12 * 3600);
 /// The secret in a browser's cookie. Only the console accepts it, not the REST API.
 #[derive(Clone)]
 pub struct ConsoleSecret(pub String);
+
+/// Begins the secret of a browser whose sign-in was made for it alone, and ends when it signs out.
+const OWN: &str = "kvb";
+
+impl ConsoleSecret {
+    /// For a browser that signs in by itself. Nobody else may be able to guess `seed`.
+    pub fn own(seed: Digest) -> Self {
+        Self(format!("{OWN}_{seed}"))
+    }
+}
 
 fn ended() -> Error {
     Error::new(Code::Unauthenticated, "the sign-in has ended").hint("sign in again")
@@ -30,7 +40,7 @@ impl Service {
         if !write.db.delete_console_sign_in(Digest::of(link)).await? {
             return Err(ended());
         }
-        let (secret, _) = write.apply(OpenConsole { is_link: false }).await?;
+        let (secret, _) = write.apply(OpenConsole::Sharing).await?;
         write.finish().await.map(|()| secret)
     }
 
@@ -60,9 +70,13 @@ impl Service {
 }
 
 /// Signs a browser in, or makes a single-use link that does. Returns the secret and its expiry.
-#[derive(Clone)]
-pub struct OpenConsole {
-    pub is_link: bool,
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum OpenConsole {
+    Link,
+    /// The actor's token or sign-in has other uses too.
+    Sharing,
+    /// The actor's sign-in was made for this browser.
+    Owning,
 }
 
 impl Change for OpenConsole {
@@ -74,21 +88,42 @@ impl Change for OpenConsole {
     }
 
     async fn apply(self, write: &mut Write<'_>) -> Result<(ConsoleSecret, Time)> {
-        let Self { is_link } = self;
-        let lifetime = if is_link { LINK } else { SIGN_IN };
-        let credential = write.actor.credential.as_ref().ok_or_else(ended)?;
-        let secret = secret::token("kvc");
-        let digest = Digest::of(&secret);
-        let at = write.origin.at;
-        let expires_at = credential.expires_at.map_or(at + lifetime, |end| end.min(at + lifetime));
-        write.db.insert_console_sign_in(digest, &credential.id, is_link, expires_at).await?;
-        let event = if is_link {
-            Event::ConsoleLinkMade { expires_at }
-        } else {
-            Event::ConsoleOpened { expires_at }
+        let credential = write.actor.credential.clone().ok_or_else(ended)?;
+        let secret = ConsoleSecret(secret::token(if self == Self::Owning { OWN } else { "kvc" }));
+        let is_link = self == Self::Link;
+        let end =
+            write.open_console(&secret, is_link, &credential.id, credential.expires_at).await?;
+        Ok((secret, end))
+    }
+}
+
+impl Write<'_> {
+    pub(super) async fn give_to_browser(
+        &mut self,
+        sign_in: &SignedIn,
+        secret: &ConsoleSecret,
+    ) -> Result<()> {
+        self.open_console(secret, false, &sign_in.id, Some(sign_in.expires_at)).await.map(drop)
+    }
+
+    /// Lets the secret act as `credential`, which lasts until `end`. Returns the secret's expiry.
+    async fn open_console(
+        &mut self,
+        secret: &ConsoleSecret,
+        is_link: bool,
+        credential: &Name,
+        end: Option<Time>,
+    ) -> Result<Time> {
+        let latest = self.origin.at + if is_link { LINK } else { SIGN_IN };
+        let expires_at = end.map_or(latest, |end| end.min(latest));
+        self.db
+            .insert_console_sign_in(Digest::of(&secret.0), credential, is_link, expires_at)
+            .await?;
+        let event = match is_link {
+            true => Event::ConsoleLinkMade { expires_at },
+            false => Event::ConsoleOpened { expires_at },
         };
-        write.record(None, event).await?;
-        Ok((ConsoleSecret(secret), expires_at))
+        self.record(None, event).await.map(|()| expires_at)
     }
 }
 
@@ -104,6 +139,9 @@ impl Change for CloseConsole<'_> {
 
     async fn apply(self, write: &mut Write<'_>) -> Result<()> {
         let Self(secret) = self;
+        if let Some(own) = write.actor.sign_in().filter(|_| secret.0.starts_with(OWN)).cloned() {
+            return write.apply(SignOut(own.id.as_str())).await;
+        }
         let ended = u64::from(write.db.delete_console_sign_in(Digest::of(&secret.0)).await?);
         write.record(None, Event::ConsolesClosed { ended }).await
     }

@@ -15,10 +15,12 @@ use keyvouch_api::sign_ins::{
     SignInMethod, SignedIn, read_invitation, write_invitation,
 };
 
+use self::browsers::ConsoleSecret;
 use crate::audit::event::Registration;
 use crate::auth::permissions::why_stopped;
 use crate::db::{Maker, Origin, WithMaker};
 use crate::grants::rules::{Expiry, bounded_lifetime};
+use crate::near_miss::{Kind, missing};
 use crate::people::keys::registration;
 use crate::people::names;
 use crate::prelude::*;
@@ -46,7 +48,7 @@ impl Service {
     pub async fn sign_in_any(&self, address: IpAddr, request: SignIn) -> Result<AnySignIn> {
         match &request {
             SignIn { jwt: None, bot: None, .. } => {
-                self.sign_in(address, request).await.map(AnySignIn::Person)
+                self.sign_in(address, request, None).await.map(AnySignIn::Person)
             }
             SignIn { jwt: Some(jwt), proof: None, invitation: None, note: None, .. } => {
                 Ok(AnySignIn::Bot(self.sign_in_workload(address, jwt, &request).await?.into()))
@@ -58,9 +60,15 @@ impl Service {
         }
     }
 
-    pub async fn sign_in(&self, address: IpAddr, request: SignIn) -> Result<NewSignIn> {
+    /// With `browser`, the same transaction signs that browser in.
+    pub async fn sign_in(
+        &self,
+        address: IpAddr,
+        request: SignIn,
+        browser: Option<&ConsoleSecret>,
+    ) -> Result<NewSignIn> {
         loop {
-            match self.try_sign_in(address, request.clone()).await {
+            match self.try_sign_in(address, request.clone(), browser).await {
                 // People must sign in before they can revoke.
                 Err(error) if self.makes_room_after(&error) => {}
                 outcome => return outcome,
@@ -68,7 +76,12 @@ impl Service {
         }
     }
 
-    async fn try_sign_in(&self, address: IpAddr, request: SignIn) -> Result<NewSignIn> {
+    async fn try_sign_in(
+        &self,
+        address: IpAddr,
+        request: SignIn,
+        browser: Option<&ConsoleSecret>,
+    ) -> Result<NewSignIn> {
         let ttl = sign_in_lifetime(request.ttl)?;
         let invited = request.invitation.as_deref().map(read_invitation).transpose();
         let invited = invited.map_err(|error| Error::invalid("invitation", error))?;
@@ -111,6 +124,9 @@ impl Service {
         };
         let new =
             write.start_sign_in(sign_in, invitation.map(|used| (used.0.id, registered))).await?;
+        if let Some(secret) = browser {
+            write.give_to_browser(&new.sign_in, secret).await?;
+        }
         write.finish().await.map(|()| new)
     }
 
@@ -185,7 +201,7 @@ impl Change for Invite {
             }
             person
         } else if existing == Some(true) {
-            return Err(Error::not_found("person", name.as_str(), "person list"));
+            return Err(missing(&mut write.db, Kind::Person, name.as_str()).await);
         } else {
             write.add_person("person", &name, login, force).await?
         };

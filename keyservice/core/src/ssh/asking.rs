@@ -5,10 +5,13 @@ use std::time::{Duration, Instant};
 use keylist::head::Generation;
 use keylist::{Selector, Time};
 use keyvouch_api::approvals::CreateRequest;
-use keyvouch_api::ssh::{Ask, Granted, NODES_PER_ASK, Purpose, RefusedNode, Route};
+use keyvouch_api::ssh::{
+    Ask, Granted, NODES_PER_ASK, OWN_KEYS_PER_ASK, Purpose, RefusedNode, Route,
+};
 
-use super::plan::{Plan, no_node};
+use super::plan::{Plan, no_node, two_nodes};
 use super::rights::{LONGEST_TTL, Rights};
+use super::standing::{self, Standing};
 use crate::approvals::filing::{Draft, waiting};
 use crate::audit::event::RecordedShortGrant;
 use crate::grants::rules::lifetime;
@@ -23,9 +26,38 @@ const AGENT_SILENCE: Duration = Duration::from_secs(30);
 const CONFIRM_TIMEOUT: Duration = Duration::from_millis(500);
 
 impl Service {
-    /// Gives the actor short grants on as many requested nodes as allowed. Fails if there are none.
+    /// Returns a route by standing grants, if they give what is asked for or no short grant does.
     pub async fn ask(&self, actor: &Actor, ask: Ask) -> Result<Granted> {
+        actor.authorize(Action::SelfService)?;
         check(&ask)?;
+        let standing = Box::pin(standing::find(&mut self.store.read().await?, actor, &ask)).await?;
+        let Some(Standing { granted, is_enough }) = standing else {
+            return self.grant_briefly(actor, ask).await;
+        };
+        let warnings = Vec::from_iter(actor.lease_warning(self.now()));
+        let standing = granted.map(|granted| Granted { warnings, ..granted });
+        if is_enough {
+            return standing;
+        }
+        let is_plain = ask.reason.is_none();
+        match self.grant_briefly(actor, ask).await {
+            Err(Error { code: Code::Forbidden | Code::NotFound, .. }) => standing,
+            Err(error) if is_plain && standing.is_ok() && !error.is_about("fresh_key") => standing
+                .map(|mut granted| {
+                    let account = &granted.routes[0].target.account;
+                    let warning = format!(
+                        "using your standing grant as {account}, since a short one failed: {}",
+                        error.cause
+                    );
+                    granted.warnings.push(warning);
+                    granted
+                }),
+            short => short,
+        }
+    }
+
+    /// Gives the actor short grants on as many requested nodes as allowed. Fails if there are none.
+    async fn grant_briefly(&self, actor: &Actor, ask: Ask) -> Result<Granted> {
         self.fleet.reports.save().await?;
         let Added { mut routes, refusals, agents, generation, has_privileges } =
             self.run(actor, AddShortGrants(ask)).await??;
@@ -43,7 +75,7 @@ impl Service {
         warnings.extend(late.map(|route| {
             format!("{} has not confirmed the grant's sudo or groups yet, so the session may begin without them", route.target.host.name)
         }));
-        Ok(Granted { routes, refused: refused.collect(), warnings })
+        Ok(Granted { routes, refused: refused.collect(), standing_key: None, warnings })
     }
 
     /// Waits briefly for the nodes to report `generation`, and returns the ids of those that did.
@@ -166,6 +198,8 @@ fn check(ask: &Ask) -> Result<()> {
     }
     let (field, cause) = if !(1..=NODES_PER_ASK).contains(&ask.nodes.len()) {
         ("nodes", format!("name 1 to {NODES_PER_ASK}"))
+    } else if ask.own_keys.len() > OWN_KEYS_PER_ASK {
+        ("own_keys", format!("give {OWN_KEYS_PER_ASK} at most"))
     } else if ask.fresh_key.is_some() && ask.public_key.is_some() {
         ("public_key", "give `public_key` or `fresh_key`, not both".into())
     } else if ask.purpose != Purpose::Login && ask.fresh_key.is_none() {
@@ -186,15 +220,13 @@ async fn locate(write: &mut Write<'_>, ask: &Ask) -> Result<Rights> {
     let name = &ask.nodes[0];
     let mut found = Vec::<Rights>::new();
     for rights in all.await? {
-        let node = write.db.active_node(&rights.cluster, name.as_str()).await?;
+        let node = crate::nodes::called(&mut write.db, &rights.cluster, name.as_str()).await?;
         if ask.cluster.is_some() || node.is_some_and(|node| rights.may_see(&node)) {
             found.push(rights);
         }
     }
     if let [first, second, ..] = &found[..] {
-        let (first, second) = (&first.cluster, &second.cluster);
-        let cause = format!("both {first} and {second} have a node {name}; add --cluster");
-        return Err(Error::invalid("cluster", cause));
+        return Err(two_nodes(name, &first.cluster, &second.cluster));
     }
     found.pop().ok_or_else(|| match &ask.cluster {
         Some(cluster) => Error::not_found("cluster", cluster.as_str(), "cluster list"),

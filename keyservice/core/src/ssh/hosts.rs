@@ -29,6 +29,14 @@ pub fn describe(node: &NodeRow, settings: &SshSettings) -> Host {
     }
 }
 
+pub fn check_known(node: &NodeRow) -> Result<()> {
+    if node.host_keys.is_empty() {
+        return Err(Error::conflict(format!("no host key of {} is known", node.name))
+            .hint("run `keyvouch-helper host-keys` there"));
+    }
+    Ok(())
+}
+
 /// Returns the jump hosts on the way to the node, starting with the one nearest to the node.
 pub async fn jumps(db: &mut Db, node: &NodeRow, settings: &SshSettings) -> Result<Vec<NodeRow>> {
     let mut jumps = Vec::new();

@@ -9,6 +9,7 @@ mod plan;
 pub(crate) mod rights;
 pub mod settings;
 pub mod sql;
+mod standing;
 
 use keylist::PublicKey;
 use ssh_key::SshSig;

@@ -68,8 +68,9 @@ impl<'a> Plan<'a> {
         rights: &Rights,
         name: &Name,
     ) -> Result<Route> {
-        let node = write.db.active_node(&self.cluster.name, name.as_str()).await?;
+        let node = crate::nodes::called(&mut write.db, &self.cluster.name, name.as_str()).await?;
         let node = node.filter(|node| rights.may_see(node)).ok_or_else(|| no_node(name))?;
+        let name = &node.name;
         let wanted = purpose(self.ask, &self.settings)?;
         let usual = self.settings.account.as_ref();
         let allowed = match rights.authorize(&node, (self.ask, &wanted), usual, write.origin.at)? {
@@ -106,10 +107,7 @@ impl<'a> Plan<'a> {
             return Err(Error::conflict(format!("on {name}, {problem}")).field("account"));
         }
         let jumps = hosts::jumps(&mut write.db, &node, &self.settings).await?;
-        if let Some(unknown) = jumps.iter().chain([&node]).find(|node| node.host_keys.is_empty()) {
-            return Err(Error::conflict(format!("no host key of {} is known", unknown.name))
-                .hint("run `keyvouch-helper host-keys` there"));
-        }
+        jumps.iter().chain([&node]).try_for_each(hosts::check_known)?;
         let jump_key = self.ask.jump_key.as_ref().map(|fresh| &fresh.public_key);
         if !jumps.is_empty() && jump_key.is_none() {
             return Err(Error::invalid("jump_key", format!("is missing, and {name} has a jump")));
@@ -282,6 +280,11 @@ fn purpose<'a>(ask: &'a Ask, settings: &'a SshSettings) -> Result<Use<'a>> {
             "give `login`, `probe`, `task` with `task`, or `tunnel` with `to`",
         )),
     }
+}
+
+pub(super) fn two_nodes(name: &Name, first: &Name, second: &Name) -> Error {
+    Error::invalid("cluster", format!("both {first} and {second} have a node {name}"))
+        .hint("write NODE.CLUSTER, or add --cluster")
 }
 
 /// The same error for a missing node and a hidden one, so that it does not reveal which exist.

@@ -219,9 +219,7 @@ impl Rights {
         usual: Option<&Account>,
         now: Time,
     ) -> Result<Verdict<'_>> {
-        let preferred =
-            [ask.account.as_ref(), usual, self.login.as_ref(), ask.default_account.as_ref()];
-        let preferred = preferred.into_iter().flatten().next();
+        let preferred = ask.preferred_account(usual, self.login.as_ref());
         let unnamed = || Error::invalid("account", "is missing").hint("write ACCOUNT@NODE");
         let wants_sudo = ask.sudo == Some(true);
         let approval = |basis: Option<&Name>, account: &Account| {

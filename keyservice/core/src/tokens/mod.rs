@@ -7,6 +7,7 @@ use keyvouch_api::bots::GiveToBot;
 use keyvouch_api::made::Made;
 use keyvouch_api::roles::{CreateToken, NewToken, RotateToken, RotatedToken, Token, TokenAndMade};
 
+use crate::access::effects::{Subjects, Watched};
 use crate::audit::event::NewCredential;
 use crate::auth::HOST;
 use crate::auth::permissions::Permissions;
@@ -37,6 +38,12 @@ impl Service {
         let mut made = db.credentials_under(std::slice::from_ref(&details.id)).await?;
         made.retain(|made| made.is_live(db.now));
         Ok(TokenAndMade { details, made })
+    }
+}
+
+impl Watched for CreateToken {
+    async fn subjects(&self, _: &mut Db) -> Result<Subjects> {
+        Ok(Subjects::of_requesters())
     }
 }
 
@@ -260,4 +267,10 @@ async fn describe(db: &mut Db, row: WithMaker<Token>) -> Result<Token> {
         Ok(Permissions { roles, person, bot, .. }) => Token { holds: roles, person, bot, ..row.0 },
         Err(why) => Token { stopped: Some(why.to_string()), person: row.1.person, ..row.0 },
     })
+}
+
+impl Watched for RemoveToken<'_> {
+    async fn subjects(&self, _: &mut Db) -> Result<Subjects> {
+        Ok(Subjects::of_requesters())
+    }
 }

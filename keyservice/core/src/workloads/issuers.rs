@@ -4,6 +4,7 @@ use keyvouch_api::workloads::{AddIssuer, Issuer, SetIssuerKeys};
 use serde_json::{Map, Value};
 
 use super::keys;
+use crate::near_miss::{Kind, missing};
 use crate::oidc::jwt;
 use crate::prelude::*;
 
@@ -123,7 +124,10 @@ impl Write<'_> {
 }
 
 pub(crate) async fn find(db: &mut Db, name: &str) -> Result<Issuer> {
-    db.issuer(name).await?.ok_or_else(|| Error::not_found("issuer", name, "issuer list"))
+    match db.issuer(name).await? {
+        Some(found) => Ok(found),
+        None => Err(missing(db, Kind::Issuer, name).await),
+    }
 }
 
 /// Checks the keys that are given, or else that discovery finds some.

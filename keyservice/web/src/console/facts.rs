@@ -3,12 +3,18 @@
 use std::fmt::Display;
 
 use askama::Template;
-use keylist::Time;
 use keylist::accounts::Privileges;
+use keylist::{Name, Time};
 use keyvouch_api::approvals::{AccessRequest, RequestState, describe_approvers};
+use keyvouch_api::bots::Bot;
+use keyvouch_api::clusters::Cluster;
 use keyvouch_api::grants::TeamGrant;
 use keyvouch_api::keys::KeyGrant;
+use keyvouch_api::roles::{HeldRole, RoleBinding, Token};
+use keyvouch_api::ssh::SshSettings;
+use keyvouch_api::workloads::Claims;
 use keyvouch_core::grants::AnyGrant;
+use keyvouch_core::groups::HeldGrant;
 
 use super::show;
 
@@ -90,6 +96,77 @@ impl Facts {
             .maybe("Options", grant.options.as_ref())
             .expires(grant.expires_at)
             .maybe("Reason", grant.reason.as_ref())
+    }
+
+    pub fn of_cluster(cluster: &Cluster) -> Self {
+        let approval = cluster
+            .approvals
+            .map(|count| format!("By {}", describe_approvers(&cluster.approvers, count)));
+        Self::default()
+            .with("Longest outage", cluster.max_offline)
+            .with("Refresh after", cluster.refresh_after)
+            .with("Smallest RSA key", format!("{} bits", cluster.min_rsa_bits))
+            .with("End connections", show::variant_name(&cluster.end_connections))
+            .with("Keep logins for", cluster.login_retention)
+            .with("Approval", approval.unwrap_or("Operators need none".into()))
+            .maybe("Owner", cluster.owner.as_ref())
+    }
+
+    pub fn of_ssh_settings(
+        SshSettings { account, jump, jump_account, attach }: &SshSettings,
+    ) -> Self {
+        Self::default()
+            .with("Usual account", account.as_ref().map_or("Each person's own", |it| it.as_str()))
+            .with("Jump host", jump.as_ref().map_or("None", |it| it.as_str()))
+            .maybe("Account on it", jump_account.as_ref())
+            .maybe("Containers", attach.as_ref())
+    }
+
+    pub fn of_role(binding: &RoleBinding) -> Self {
+        Self::default()
+            .maybe("Person", binding.person.as_ref())
+            .maybe("Group", binding.group.as_ref())
+            .maybe("Bot", binding.bot.as_ref())
+            .with("Role", show::role(&binding.role, &binding.cluster))
+            .expires(binding.expires_at)
+    }
+
+    pub fn of_token(token: &Token) -> Self {
+        Self::default()
+            .with("Name", &token.name)
+            .maybe("Person", token.person.as_ref())
+            .maybe("Bot", token.bot.as_ref())
+            .roles(&token.holds)
+            .expires(token.expires_at)
+    }
+
+    pub fn claims(self, issuer: &Name, claims: &Claims) -> Self {
+        self.with("Issuer", issuer).with("Claims", show::claim_terms(claims).join(" and "))
+    }
+
+    pub fn roles(self, roles: &[HeldRole]) -> Self {
+        let roles = Vec::from_iter(roles.iter().map(|held| show::role(&held.role, &held.cluster)));
+        self.with("Roles", if roles.is_empty() { "None".into() } else { roles.join(", ") })
+    }
+
+    pub fn bots_grants(self, bot: &Bot) -> Self {
+        bot.grants.iter().fold(self, |facts, held| {
+            facts.with("Gets in as", show::entrance(&held.cluster, &held.grant))
+        })
+    }
+
+    pub fn groups_holdings(
+        self,
+        group: &Name,
+        (grants, roles): (Vec<HeldGrant>, Vec<RoleBinding>),
+    ) -> Self {
+        let grants =
+            grants.iter().map(|held| ("Gets in as", show::entrance(&held.cluster, &held.grant)));
+        let roles =
+            roles.iter().map(|held| ("Has the role", show::role(&held.role, &held.cluster)));
+        grants
+            .chain(roles)
+            .fold(self.with("Group", group), |facts, (label, text)| facts.with(label, text))
     }
 
     pub fn of_request(request: &AccessRequest) -> Self {

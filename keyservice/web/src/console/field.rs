@@ -4,6 +4,7 @@
 use std::fmt::Display;
 
 use askama::Template;
+use keylist::Digest;
 use keyvouch_core::error::Error;
 
 use super::input::Input;
@@ -17,6 +18,8 @@ pub enum Control {
     Words,
     Secret,
     Area,
+    /// The text of a file, whose tabs and indentation matter.
+    File,
     /// One value on each line. The CLI command repeats the flag for each line.
     Lines,
     Check,
@@ -41,7 +44,13 @@ pub struct Field {
 
 impl Field {
     pub fn new(control: Control, name: &'static str, label: &'static str) -> Self {
-        Self { name, label, has_flag: control != Control::Area, control, ..Self::default() }
+        Self {
+            name,
+            label,
+            has_flag: !matches!(control, Control::Area | Control::File),
+            control,
+            ..Self::default()
+        }
     }
 
     pub fn line(name: &'static str, label: &'static str) -> Self {
@@ -60,6 +69,20 @@ impl Field {
         Self::new(Control::Area, "public_key", "Public key")
             .required()
             .hint("The one line of a .pub file, such as ~/.ssh/id_ed25519.pub.")
+    }
+
+    /// A drop-down of values that are their own labels.
+    pub fn choice(
+        name: &'static str,
+        label: &'static str,
+        values: impl IntoIterator<Item = impl Display>,
+    ) -> Self {
+        let choices = values.into_iter().map(|value| (value.to_string(), value.to_string()));
+        Self::new(Control::Choice(choices.collect()), name, label)
+    }
+
+    pub fn reason() -> Self {
+        Self::line("reason", "Reason").hint("For the audit trail. Nodes never see it.")
     }
 
     /// A drop-down of clusters. If `all` is given, it labels a first option for all clusters.
@@ -91,13 +114,22 @@ impl Field {
         Self { has_flag: false, ..self }
     }
 
+    pub fn digest_of_values(fields: &[Self]) -> Digest {
+        let filled = fields.iter().filter(|field| !field.is_hidden() && !field.value.is_empty());
+        filled.fold(Digest::of(""), |digest, field| digest.then(field.name).then(&field.value))
+    }
+
+    pub fn is_secret(&self) -> bool {
+        self.control == Control::Secret
+    }
+
     fn is_hidden(&self) -> bool {
         self.control == Control::Hidden
     }
 
     fn flags(&self) -> Vec<String> {
         let flag = format!("--{}", self.name.replace('_', "-"));
-        let with = |value: &str| match value.starts_with('-') {
+        let with = |value: &str| match value.starts_with('-') || value.parse::<bool>().is_ok() {
             true => vec![format!("{flag}={value}")],
             false => vec![flag.clone(), value.into()],
         };
@@ -119,7 +151,7 @@ impl Field {
 }
 
 pub fn words(text: &str) -> impl Iterator<Item = &str> {
-    text.split([',', ' ']).filter(|word| !word.is_empty())
+    text.split(|c: char| c == ',' || c.is_whitespace()).filter(|word| !word.is_empty())
 }
 
 /// A form's fields, with the submitted values and any error.
@@ -137,12 +169,17 @@ impl Fields {
     pub fn fill(mut fields: Vec<Field>, input: &Input, refusal: Option<&Error>) -> Self {
         let mut error = refusal.map(Error::to_string);
         for field in fields.iter_mut().filter(|field| !field.is_hidden()) {
-            let keeps_first = !field.value.is_empty() && !input.has("csrf");
-            if field.control != Control::Secret && !keeps_first {
-                let lines = input.echo(field.name).lines();
-                let lines =
-                    lines.map(|line| keylist::printable(&line.replace('\t', " ")).into_owned());
-                field.value = Vec::from_iter(lines).join("\n");
+            let keeps_first = !field.value.is_empty() && !input.is_sent;
+            if !field.is_secret() && !keeps_first {
+                let (text, tab) = match (&field.control, input.echo(field.name)) {
+                    (Control::File, text) if !text.is_empty() => {
+                        (input.untrimmed(field.name), "\t")
+                    }
+                    (_, text) => (text, " "),
+                };
+                let line =
+                    |line: &str| Vec::from_iter(line.split('\t').map(keylist::printable)).join(tab);
+                field.value = Vec::from_iter(text.lines().map(line)).join("\n");
             }
             if let Some(refusal) = refusal.filter(|refusal| is_about(refusal, field.name)) {
                 field.error = Some(show::sentence(&refusal.explanation()));

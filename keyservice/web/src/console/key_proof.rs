@@ -41,8 +41,10 @@ impl KeyChallenge {
             _ => "id_ed25519",
         };
         let text = show::command(&[message(audience, &challenge)]);
-        let command =
-            format!("printf %s {text} | ssh-keygen -Y sign -n {namespace} -f ~/.ssh/{file}");
+        // With its input a pipe, ssh-keygen would otherwise ask for a passphrase through a program that may be missing.
+        let command = format!(
+            "printf %s {text} | SSH_ASKPASS_REQUIRE=never ssh-keygen -Y sign -n {namespace} -f ~/.ssh/{file}"
+        );
         Self { audience: audience.into(), challenge, command }
     }
 
@@ -68,14 +70,13 @@ pub fn drop_refused_challenge(input: &mut Input, refusal: &mut Error) {
 /// Parses the pasted signature, and checks that its signer is `key`, if given. The signature itself
 /// is verified later, in `keyvouch_core`.
 pub fn proof(audience: &str, input: &Input, key: Option<&PublicKey>) -> Result<Proof> {
-    let pasted = input.required::<String>("signature")?.replace("\r\n", "\n");
+    let pasted = input.required::<String>("signature")?;
     keylist::refuse_private_key(&pasted).map_err(|_| {
         Error::invalid("signature", "this is a private key, which must stay secret")
             .hint("paste what the command prints")
     })?;
-    // Skip ssh-keygen's status message, which users may copy along with the signature.
-    let signature = pasted.find("-----BEGIN").map_or("", |start| &pasted[start..]);
-    let parsed = SshSig::from_pem(signature).map_err(|_| {
+    let signature = armoured(&pasted).unwrap_or_default();
+    let parsed = SshSig::from_pem(&signature).map_err(|_| {
         Error::invalid("signature", "is not a whole signature")
             .hint("paste all that the command prints")
     })?;
@@ -85,9 +86,15 @@ pub fn proof(audience: &str, input: &Input, key: Option<&PublicKey>) -> Result<P
         return Err(Error::invalid("signature", "another key made it")
             .hint(format!("after -f, name the private half of {wanted}")));
     }
-    Ok(Proof {
-        challenge: input.text("challenge").into(),
-        audience: audience.into(),
-        signature: signature.into(),
-    })
+    Ok(Proof { challenge: input.text("challenge").into(), audience: audience.into(), signature })
+}
+
+/// The signature as ssh-keygen wrote it, without what a terminal or a chat has put around it or into it.
+fn armoured(pasted: &str) -> Option<String> {
+    const BEGIN: &str = "-----BEGIN SSH SIGNATURE-----";
+    const END: &str = "-----END SSH SIGNATURE-----";
+    let inside = pasted.split_once(BEGIN)?.1.split_once(END)?.0;
+    let base64 = Vec::from_iter(inside.chars().filter(|c| !c.is_whitespace()));
+    let lines = Vec::from_iter(base64.chunks(70).map(String::from_iter)).join("\n");
+    Some(format!("{BEGIN}\n{lines}\n{END}\n"))
 }

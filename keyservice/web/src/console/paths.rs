@@ -7,6 +7,7 @@ use keyvouch_api::access::Access;
 
 pub const HOME: &str = "/console";
 pub const SIGN_IN: &str = "/console/sign-in";
+pub const SIGN_OUT: &str = "/console/sign-out";
 
 pub fn encoded(text: impl Display) -> String {
     let Ok(encoded) = urlencode_strict(text);
@@ -15,24 +16,14 @@ pub fn encoded(text: impl Display) -> String {
 
 /// Returns `path` if it is a safe redirect target after sign-in, and otherwise the overview's path.
 pub fn destination(path: &str) -> &str {
-    const SECTIONS: [&str; 12] = [
-        "audit",
-        "bots",
-        "clusters",
-        "explain",
-        "keys",
-        "me",
-        "people",
-        "requests",
-        "review",
-        "revocations",
-        "sso",
-        "webhooks",
-    ];
+    const SECTIONS: &str = "add-role audit bots clusters explain groups import-people invitations invite issuers keys me \
+        new-bot new-cluster new-group new-issuer new-request new-token new-webhook people requests review revocations \
+        revoke roles sso tokens webhooks";
     let Some(rest) = path.strip_prefix("/console/") else { return HOME };
     let is_plain = |c: char| c.is_ascii_alphanumeric() || "/%-_.:@+".contains(c);
     let is_parent = |segment: &str| segment.to_lowercase().replace("%2e", ".") == "..";
-    let is_page = rest.split('/').next().is_some_and(|section| SECTIONS.contains(&section));
+    let is_page =
+        rest.split('/').next().is_some_and(|section| SECTIONS.split(' ').any(|it| it == section));
     if is_page && rest.chars().all(is_plain) && !rest.split('/').any(is_parent) {
         path
     } else {
@@ -75,7 +66,11 @@ pub fn person(name: impl Display) -> String {
 }
 
 pub fn group(name: impl Display) -> String {
-    format!("{HOME}/people?group={}", encoded(name))
+    format!("{HOME}/groups/{}", encoded(name))
+}
+
+pub fn bot(name: impl Display) -> String {
+    format!("{HOME}/bots/{}", encoded(name))
 }
 
 pub fn request(id: impl Display) -> String {

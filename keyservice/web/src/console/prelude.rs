@@ -7,6 +7,7 @@ pub use keyvouch_core::auth::Action;
 pub use keyvouch_core::db::ROWS;
 pub use keyvouch_core::error::{Code, Error, Result};
 
+pub use super::done::Done;
 pub use super::facts::Facts;
 pub use super::field::{Field, Fields};
 pub use super::request::{ConsoleRequest, PageResult, redirect, with_status};

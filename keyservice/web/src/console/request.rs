@@ -4,19 +4,22 @@ use std::fmt::Display;
 
 use askama::Template;
 use axum::extract::{Request, State};
+use axum::http::request::Parts;
 use axum::http::{Method, StatusCode};
 use axum::response::{Html, IntoResponse, Redirect, Response};
 use axum::routing::{MethodFilter, MethodRouter, on};
 use keylist::{Digest, PersonName};
 use keyvouch_api::access::{Access, AccessFilter};
+use keyvouch_api::search::Found;
 use keyvouch_api::{Cursor, Paging, PartialListing};
 use keyvouch_core::auth::{Action, Actor};
 use keyvouch_core::change::Change;
 use keyvouch_core::error::{Code, Error, Result};
 use keyvouch_core::sign_ins::browsers::ConsoleSecret;
+use keyvouch_import::named_key::{self, NamedKey};
 
 use super::input::Input;
-use super::{assets, paths, security, show};
+use super::{assets, done, paths, security, show};
 use crate::app::App;
 use crate::extract::Peer;
 use crate::problem::Refused;
@@ -28,12 +31,15 @@ pub struct ConsoleRequest {
     pub app: App,
     pub actor: Actor,
     pub input: Input,
+    /// Why the form in `input` was refused when it was sent.
+    pub refusal: Option<Error>,
     pub secret: ConsoleSecret,
     /// The service's URL. A user signs it along with a challenge to prove that they hold a key.
     pub audience: String,
     /// The request's path, still percent-encoded.
     pub path: String,
     query: Input,
+    is_post: bool,
 }
 
 /// The future that a page's async handler returns.
@@ -55,11 +61,17 @@ fn route<F: PageFuture>(
     handler: fn(ConsoleRequest) -> F,
 ) -> MethodRouter<App> {
     on(method, move |State(app): State<App>, request: Request| async move {
-        let sign_in = paths::sign_in(request.uri().path());
-        let (mut req, request) = match ConsoleRequest::authenticate(app, request).await {
-            Ok(authenticated) => authenticated,
+        let (parts, body) = request.into_parts();
+        let authenticated = ConsoleRequest::authenticate(&app, &parts).await;
+        let request = Request::from_parts(parts, body);
+        let mut req = match authenticated {
+            Ok(req) => req,
             Err(Error { code: Code::Unauthenticated, .. }) if method == MethodFilter::GET => {
-                return Redirect::to(&sign_in).into_response();
+                return Redirect::to(&paths::sign_in(request.uri().path())).into_response();
+            }
+            Err(Error { code: Code::Unauthenticated, .. }) => {
+                let answer = done::after_sign_in(&app, request).await;
+                return answer.unwrap_or_else(|error| error_page(None, &error));
             }
             Err(error) => return error_page(None, &error),
         };
@@ -72,35 +84,33 @@ fn route<F: PageFuture>(
 }
 
 impl ConsoleRequest {
-    /// Authenticates the user by their cookie, and hands back the request with its body unread.
-    async fn authenticate(app: App, request: Request) -> Result<(Self, Request)> {
-        let (parts, body) = request.into_parts();
-        let address = Peer::of(&parts);
+    /// Authenticates the user by their cookie.
+    pub(super) async fn authenticate(app: &App, parts: &Parts) -> Result<Self> {
         let secret = security::cookie(&parts.headers);
         let secret = secret.ok_or_else(|| Error::new(Code::Unauthenticated, "sign in"))?;
-        let req = Self {
-            actor: app.console_actor(&secret, address).await?,
+        Ok(Self {
+            actor: app.console_actor(&secret, Peer::of(parts)).await?,
             audience: app.audience(security::host(&parts.headers)).into(),
-            app,
+            app: app.clone(),
             input: Input::default(),
+            refusal: None,
             secret,
             path: parts.uri.path().into(),
             query: Input::of_query(&parts.uri),
-        };
-        Ok((req, Request::from_parts(parts, body)))
+            is_post: parts.method == Method::POST,
+        })
     }
 
     /// Reads the parameters, and makes the CSRF checks on a POST.
     async fn read(&mut self, request: Request) -> Result<()> {
-        let is_post = request.method() == Method::POST;
-        if is_post {
+        if self.is_post {
             security::check_same_origin(&self.app, request.headers())?;
         }
-        let input = Input::read(&self.app, request).await?;
-        if is_post {
-            security::check_form_token(&self.secret, input.text("csrf"))?;
+        self.input = Input::read(&self.app, request).await?;
+        if self.is_post {
+            return security::check_form_token(&self.secret, self.input.text("csrf"));
         }
-        self.input = input;
+        self.open_draft();
         Ok(())
     }
 
@@ -110,6 +120,24 @@ impl ConsoleRequest {
 
     pub async fn run<C: Change>(&self, change: C) -> Result<C::Outcome> {
         self.app.run(&self.actor, change).await
+    }
+
+    /// Reads the key that a field names, as the command line would. See [`Found::key`].
+    pub async fn key(&self, field: &str, to_take_away: bool) -> Result<NamedKey> {
+        let text = self.input.required::<String>(field)?;
+        let invalid = |error| Error::invalid(field, error);
+        if let Some(key) = named_key::read(&text).map_err(invalid)? {
+            return Ok(key);
+        }
+        let found = match text.parse().ok().filter(|_| self.may_view_any()) {
+            Some(text) => self.app.search(&self.actor, &text).await?,
+            None => Found::default(),
+        };
+        let unknown = || {
+            Error::invalid(field, "names no key")
+                .hint("paste a public key, a fingerprint, or a log line with one")
+        };
+        found.key(&text, to_take_away).map_err(invalid)?.map(NamedKey::from).ok_or_else(unknown)
     }
 
     /// The requested page of the ways in that `filter` selects.
@@ -192,15 +220,17 @@ impl ConsoleRequest {
         let here = match self.path.split('/').nth(2).unwrap_or_default() {
             _ if is_own => "/console/me",
             "" | "clusters" | "new-cluster" => paths::HOME,
-            "people" | "invite" | "sso" => "/console/people",
+            "people" | "invite" | "import-people" | "groups" | "new-group" | "roles"
+            | "add-role" | "tokens" | "new-token" | "invitations" | "bots" | "new-bot"
+            | "issuers" | "new-issuer" | "sso" => "/console/people",
             "revocations" | "revoke" => "/console/revocations",
-            "requests" => "/console/requests",
-            "webhooks" => "/console/audit",
+            "requests" | "new-request" => "/console/requests",
+            "webhooks" | "new-webhook" => "/console/audit",
             _ => &self.path,
         };
         let sections = [
             ("Overview", paths::HOME, self.may_view_any()),
-            ("People", "/console/people", self.may_view_any()),
+            ("Team", "/console/people", self.may_view_any()),
             ("Requests", "/console/requests", true),
             ("Revocations", "/console/revocations", self.may_view_any()),
             ("Access review", "/console/review", self.may_view_any()),
@@ -209,6 +239,21 @@ impl ConsoleRequest {
         ];
         let visible = sections.into_iter().filter(|section| section.2);
         visible.map(|(label, path, _)| (label, path, path == here)).collect()
+    }
+
+    /// The tabs of the section "Team", in the same form.
+    pub fn team_tabs(&self) -> Vec<(&'static str, &'static str, bool)> {
+        let tabs = [
+            ("People", "/console/people", true),
+            ("Groups", "/console/groups", true),
+            ("Roles", "/console/roles", true),
+            ("Invitations", "/console/invitations", self.may(Action::ManagePeople)),
+            ("Tokens", "/console/tokens", true),
+            ("Bots", "/console/bots", true),
+            ("Single sign-on", "/console/sso", self.may(Action::ManageSso)),
+        ];
+        let visible = tabs.into_iter().filter(|tab| tab.2);
+        visible.map(|(label, path, _)| (label, path, path == self.path)).collect()
     }
 }
 
@@ -251,9 +296,27 @@ struct ErrorPage<'a> {
     error: &'a Error,
 }
 
+#[derive(Template)]
+#[template(path = "ended.html")]
+struct EndedPage {
+    sign_in: String,
+}
+
+/// The answer to a form at `path` that came too late.
+pub(super) fn sign_in_ended(path: &str) -> PageResult {
+    let page = layout(None, "Nothing was done", EndedPage { sign_in: paths::sign_in(path) })?;
+    Ok((StatusCode::UNAUTHORIZED, page).into_response())
+}
+
 pub fn error_page(req: Option<&ConsoleRequest>, error: &Error) -> Response {
     let title = match error.code {
-        Code::Unauthenticated => return Redirect::to(paths::SIGN_IN).into_response(),
+        Code::Unauthenticated => {
+            let page = req.filter(|req| req.is_post).map(|req| sign_in_ended(&req.path));
+            return page
+                .unwrap_or_else(|| redirect(paths::SIGN_IN))
+                .map_err(Refused)
+                .into_response();
+        }
         Code::Forbidden => "Not allowed",
         Code::NotFound | Code::Gone => "Not found",
         _ if error.is_failure() => "The service could not answer",

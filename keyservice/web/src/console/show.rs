@@ -4,11 +4,13 @@ use std::borrow::Borrow;
 use std::fmt::Display;
 use std::time::Duration;
 
-use keylist::{Fingerprint, PublicKey, Time};
+use keylist::{Fingerprint, Name, PublicKey, Time};
 use keyvouch_api::approvals::RequestState;
 pub use keyvouch_api::approvals::approval_remark;
+use keyvouch_api::grants::TeamGrant;
 use keyvouch_api::health::NodeState;
 use keyvouch_api::revocations::{Revocation, RevocationKind};
+use keyvouch_api::roles::Role;
 use keyvouch_api::shell::shell_word;
 pub use keyvouch_api::workloads::claim_terms;
 
@@ -75,6 +77,26 @@ pub fn short(key: &Fingerprint) -> String {
     format!("{:.19}…", key.to_string())
 }
 
+pub fn labels(labels: &keylist::Labels) -> String {
+    Vec::from_iter(labels.iter().map(|(key, value)| format!("{key}={value}"))).join(", ")
+}
+
+pub fn role(role: &Role, cluster: &Option<Name>) -> String {
+    format!("{role} in {}", cluster.as_ref().map_or("all clusters", Name::as_str))
+}
+
+/// Where a grant leads, such as `core in prod on role=web, on request`.
+pub fn entrance(cluster: &Name, grant: &TeamGrant) -> String {
+    let account = grant.account.as_ref().map_or("their own account", |account| account.as_str());
+    let terms = [
+        grant.nodes.as_ref().map(|nodes| format!(" on {nodes}")),
+        (!grant.privileges.is_empty()).then(|| format!(", with {}", grant.privileges)),
+        grant.max_ttl.map(|_| ", on request".into()),
+        grant.expires_at.filter(is_past).map(|_| ", expired".into()),
+    ];
+    format!("{account} in {cluster}{}", String::from_iter(terms.into_iter().flatten()))
+}
+
 pub fn key_type(key: &PublicKey) -> String {
     match key.rsa_bits() {
         Some(bits) => format!("{}, {bits} bits", key.algorithm()),
@@ -115,7 +137,7 @@ pub fn sentence(text: &str) -> String {
     if COMMON_FIRST_WORDS.split(' ').any(|opener| text.split(' ').next() == Some(opener)) {
         text[..1].make_ascii_uppercase();
     }
-    text + "."
+    if text.ends_with('?') { text } else { text + "." }
 }
 
 /// Splits a message at backticks into (is code, text) pairs.

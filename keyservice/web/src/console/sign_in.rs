@@ -1,23 +1,29 @@
 //! Signing in and out: by a link, a token, an invitation, or a registered key.
 
 use std::net::IpAddr;
+use std::time::Duration;
 
 use askama::Template;
 use axum::extract::{Request, State};
 use axum::http::{HeaderMap, Method, Uri};
 use axum::response::{IntoResponse, Redirect, Response};
-use keylist::{Fingerprint, PersonName};
+use keylist::{Digest, Fingerprint, PersonName};
 use keyvouch_api::sign_ins::{REGISTER, SIGN_IN, SignIn};
+use keyvouch_core::auth::Actor;
 use keyvouch_core::error::{Code, Error, Result};
+use keyvouch_core::sent_forms::nonce;
 use keyvouch_core::sign_ins::browsers::{CloseConsole, ConsoleSecret, OpenConsole};
 
 use super::field::{Control, Field, Fields, attach_to_field};
 use super::input::Input;
 use super::key_proof::KeyChallenge;
-use super::request::{ConsoleRequest, PageResult, error_page, layout, with_status};
+use super::request::{ConsoleRequest, PageResult, error_page, layout, redirect, with_status};
 use super::{key_proof, paths, security, show};
 use crate::app::App;
 use crate::extract::{Path, Peer};
+
+/// For this long, a proof that is sent again gets the cookie again.
+const SECOND_CLICK: Duration = Duration::from_secs(30);
 
 /// Signs in with a one-time link. Always redirects, so that the secret leaves the address bar.
 pub async fn follow_link(
@@ -76,7 +82,17 @@ pub async fn submit(State(app): State<App>, Peer(address): Peer, request: Reques
         security::check_same_origin(&app, request.headers())?;
         let mut sign_in = SignInRequest::new(app, address, request.headers(), request.uri()).await;
         sign_in.input = Input::read(&sign_in.app, request).await?;
-        sign_in.respond().await
+        // The page's nonce makes this secret, so a second click finds the sign-in of the first.
+        let once = sign_in.input.optional::<Digest>("once")?.unwrap_or_else(nonce);
+        let secret = ConsoleSecret::own(once.then(sign_in.input.digest().0));
+        let page = sign_in.respond(&secret).await;
+        let actor = sign_in.app.console_actor(&secret, address).await;
+        match actor.as_ref().ok().and_then(Actor::sign_in) {
+            Some(made) if sign_in.app.now() < made.created_at + SECOND_CLICK => {
+                Ok(security::redirect_with(Some(secret), &sign_in.to))
+            }
+            _ => page,
+        }
     };
     respond.await.unwrap_or_else(|error| error_page(None, &error))
 }
@@ -119,7 +135,8 @@ impl SignInRequest {
         Self { app, address, audience, to, input: Input::default(), has_sso }
     }
 
-    async fn respond(mut self) -> PageResult {
+    /// A proof of a key signs the browser in with `secret`.
+    async fn respond(&mut self, secret: &ConsoleSecret) -> PageResult {
         let is_invited = self.input.text("secret").starts_with("kvi");
         if !is_invited && !self.input.has("challenge") {
             let page = self.open_console(self.input.text("secret")).await;
@@ -142,8 +159,8 @@ impl SignInRequest {
         if !self.input.has("challenge") {
             return self.ask_for_proof(invited, None);
         }
-        match self.prove(is_invited).await {
-            Ok(page) => Ok(page),
+        match self.prove(is_invited, secret).await {
+            Ok(()) => redirect(&self.to),
             Err(error) if is_invited && error.is_about("public_key") => {
                 self.ask_for_key(invited, Some(&error))
             }
@@ -160,11 +177,11 @@ impl SignInRequest {
 
     async fn open_console(&self, token: &str) -> PageResult {
         let actor = self.count_failure(self.app.authenticate(token, self.address).await)?;
-        let (secret, _) = self.app.run(&actor, OpenConsole { is_link: false }).await?;
+        let (secret, _) = self.app.run(&actor, OpenConsole::Sharing).await?;
         Ok(security::redirect_with(Some(secret), &self.to))
     }
 
-    async fn prove(&self, is_invited: bool) -> PageResult {
+    async fn prove(&self, is_invited: bool, secret: &ConsoleSecret) -> Result<()> {
         let (key, note) =
             is_invited.then(|| key_proof::pasted_key(&self.input)).transpose()?.unzip();
         let request = SignIn {
@@ -173,8 +190,7 @@ impl SignInRequest {
             note: note.flatten(),
             ..SignIn::default()
         };
-        let signed_in = self.count_failure(self.app.sign_in(self.address, request).await)?;
-        self.open_console(&signed_in.token).await
+        self.count_failure(self.app.sign_in(self.address, request, Some(secret)).await).map(drop)
     }
 
     fn ask_for_token(&self, notice: Option<&'static str>, refusal: Option<&Error>) -> PageResult {
@@ -200,6 +216,7 @@ impl SignInRequest {
         let namespace = if invited.is_some() { REGISTER } else { SIGN_IN };
         let challenge = KeyChallenge::new(&self.app, &self.audience, &self.input, namespace);
         let mut fields = challenge.fields();
+        fields.push(Field::hidden("once", &nonce().to_string()));
         let mut key = None;
         if invited.is_some() {
             fields.extend(self.hidden_fields());

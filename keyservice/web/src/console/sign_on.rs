@@ -69,7 +69,7 @@ async fn take_back(app: &App, address: IpAddr, headers: &HeaderMap, input: &Inpu
         match app.finish_sign_on(security::visit_cookie(headers), callback, address).await? {
             Returned::Console(new, path) => {
                 let actor = app.authenticate(&new.token, address).await?;
-                let (secret, _) = app.run(&actor, OpenConsole { is_link: false }).await?;
+                let (secret, _) = app.run(&actor, OpenConsole::Owning).await?;
                 security::redirect_with(Some(secret), &path)
             }
             Returned::Request(Some(url)) => Redirect::to(&url).into_response(),

@@ -49,6 +49,7 @@ pub async fn serve(
             let Some(permit) = capacity.acquire_connection() else { continue };
             let _ = stream.set_nodelay(true);
             // A client that stops reading its response must not hold a connection forever.
+            #[cfg(target_os = "linux")]
             let _ = rustix::net::sockopt::set_tcp_user_timeout(&stream, 60_000);
             let connection = HttpConnection {
                 app: app.clone(),

@@ -30,13 +30,13 @@ async fn show_node(api: Api, Path((cluster, node)): Path<(String, String)>) -> R
 }
 
 /// Change a node's labels
-#[utoipa::path(patch, path = "/v1/clusters/{cluster}/nodes/{node}", responses((status = 200, body = Node)))]
+#[utoipa::path(patch, path = "/v1/clusters/{cluster}/nodes/{node}", responses((status = 200, body = Changed<Node>)))]
 async fn relabel_node(
     api: Api,
     Path((cluster, node)): Path<(String, String)>,
     Json(body): Json<Relabel>,
-) -> Reply<Node> {
-    Ok(Json(api.run(RelabelNode(&cluster, &node, body)).await?))
+) -> Reply<Changed<Node>> {
+    Ok(Json(api.run(WithEffects(RelabelNode(&cluster, &node, body))).await?))
 }
 
 /// Rename a node. The selectors and settings that name it follow

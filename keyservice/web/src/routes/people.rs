@@ -5,11 +5,12 @@ use keyvouch_api::Force;
 use keyvouch_api::import::{ImportPeople, ImportedPeople};
 use keyvouch_api::limits::BATCH_BODY;
 use keyvouch_api::people::{
-    ChangeMembers, ChangePerson, CreateGroup, CreatePerson, Group, Person, PersonFilter, PersonKey,
-    RegisterKey, RenamePerson, StopPerson, Suspended,
+    ChangeMembers, ChangePerson, CreateGroup, CreatePerson, DropGroup, Group, Person, PersonFilter,
+    PersonKey, RegisterKey, RenamePerson, StopPerson, Suspended,
 };
 use keyvouch_api::revocations::Revoked;
 use keyvouch_core::auth::Action;
+use keyvouch_core::change::DryRun;
 use keyvouch_core::groups::{ChangeGroup, RemoveGroup};
 use keyvouch_core::people::EditPerson;
 use keyvouch_core::people::keys::{AddPersonKey, RemovePersonKey};
@@ -22,7 +23,7 @@ pub fn routes() -> Routes {
     routes! {
         list_people, create_person, import_people, show_person, change_person, remove_person,
         remove_person_with_receipt, suspend_person, register_key, unregister_key, list_groups,
-        create_group, show_group, change_members, remove_group, rename_person
+        create_group, show_group, change_members, remove_group, remove_group_with_effects, rename_person
     }
 }
 
@@ -155,4 +156,19 @@ async fn change_members(
 #[utoipa::path(delete, path = "/v1/groups/{group}", responses((status = 204)))]
 async fn remove_group(api: Api, Path(group): Path<String>) -> Empty {
     no_content(api.run(RemoveGroup(&group)).await)
+}
+
+/// Remove a group, and report which access ends with it
+#[utoipa::path(post, path = "/v1/groups/{group}/remove", responses((status = 200, body = Changed<Group>)))]
+async fn remove_group_with_effects(
+    api: Api,
+    Path(group): Path<String>,
+    Json(body): Json<DropGroup>,
+) -> Reply<Changed<Group>> {
+    let change = WithEffects(RemoveGroup(&group));
+    Ok(Json(if body.dry_run == Some(true) {
+        api.run(DryRun(change)).await?
+    } else {
+        api.run(change).await?
+    }))
 }

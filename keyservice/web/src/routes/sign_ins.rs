@@ -94,7 +94,7 @@ async fn remove_invitation(api: Api, Path(id): Path<String>) -> Empty {
 /// Make a link that signs a browser in to the console as the caller. It works once, within a minute
 #[utoipa::path(post, path = "/v1/console-sign-ins", responses((status = 201, body = ConsoleLink)))]
 async fn console_link(api: Api) -> Created<ConsoleLink> {
-    let (ConsoleSecret(secret), expires_at) = api.run(OpenConsole { is_link: true }).await?;
+    let (ConsoleSecret(secret), expires_at) = api.run(OpenConsole::Link).await?;
     Ok(created(ConsoleLink { path: format!("/console/link/{secret}"), expires_at }))
 }
 

@@ -187,7 +187,7 @@ fn offboarding_shows_what_ends_what_still_works_and_what_they_made() {
         service.get("/v1/clusters/prod/nodes/web-1").expect(200)["labels"],
         json!({ "role": "web", "zone": "a" })
     );
-    ann.post("/console/clusters/prod/add-nodes", super::NO_FIELDS).says(200, &["shown this once"]);
+    ann.post("/console/clusters/prod/add-nodes", super::NO_FIELDS).says(200, &["Copy it now"]);
     let for_another = [("public_key", &*Key::numbered(7)), ("account", "app")];
     confirm(&ann, "/console/clusters/prod/add-key", &for_another);
     let attributed = Key::ed25519();

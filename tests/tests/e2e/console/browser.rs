@@ -139,6 +139,41 @@ impl Browser {
         self.navigating(|| self.act(&xpath, "click", json!({})));
     }
 
+    /// Clicks the page's main button twice, 100 ms apart. Both clicks send the form only if the first
+    /// is not answered by then, so set a latency first.
+    #[track_caller]
+    pub fn double_click(&self) {
+        self.eval(
+            "(sessionStorage.sent = '', document.querySelector('main form').onsubmit = ({ submitter }) => {
+                if (!sessionStorage.sent) setTimeout(() => submitter.click(), 100);
+                sessionStorage.sent += 'x';
+            }, null)",
+        );
+        self.navigating(|| {
+            self.act("//main//form//button[contains(@class, 'primary')]", "click", json!({}))
+        });
+        assert_eq!(self.eval("sessionStorage.sent"), "xx", "the form was not sent twice");
+    }
+
+    pub fn set_latency(&self, ms: u32) {
+        self.devtools("Network.enable", json!({}));
+        let slow = json!({ "offline": false, "latency": ms, "downloadThroughput": -1, "uploadThroughput": -1 });
+        self.devtools("Network.emulateNetworkConditions", slow);
+    }
+
+    pub fn reload(&self) {
+        self.call("/refresh", json!({}));
+    }
+
+    /// Goes back, and asserts that the browser shows a page of the console and not one of its own.
+    #[track_caller]
+    pub fn go_back(&self) {
+        self.call("/back", json!({}));
+        let is_ours =
+            "location.pathname.startsWith('/console') && !!document.querySelector('main h1')";
+        assert_eq!(self.eval(is_ours), true, "{}", self.text());
+    }
+
     /// Sets a field's value without keystrokes.
     #[track_caller]
     pub fn set(&self, field: &str, value: &str) {

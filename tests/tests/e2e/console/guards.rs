@@ -109,7 +109,8 @@ fn odd_addresses_and_forms_get_a_page_that_says_why() {
     let places = "/clusters/{} /clusters/prod?after={} /clusters/prod?state={} /clusters/prod/access?account={} \
         /clusters/prod/access?after={} /clusters/prod/keys?show=unused&after={} /clusters/prod/logins?after={} \
         /clusters/prod/nodes/{} /clusters/prod/grants/{} /clusters/prod/join-tokens/{}/remove /keys/{} /people/{} \
-        /people?group={} /people/{}/add-key /revocations/{} /revocations?after={} /audit?after={} /audit?about={} \
+        /groups/{} /bots/{} /done/{} /clusters/prod/map?by={} /new-group?draft={} /tokens/{}/remove \
+        /people/{}/add-key /revocations/{} /revocations?after={} /audit?after={} /audit?about={} \
         /audit?since={} /search?q={} /revoke?public_key={} /invite?person={} /new-cluster?name={} ?after={} /{}";
     for (place, value) in
         places.split_whitespace().flat_map(|place| values.map(|value| (place, value)))

@@ -101,6 +101,10 @@ fn plant_markup(service: &Service) -> Vec<String> {
     let options = format!("command=\"{}\"", MARKUP.replace('"', ""));
     create("people", json!({ "name": MARKUP, "login": account }));
     let own = create(&format!("{person}/keys"), json!({ "public_key": line(1) }));
+    create("groups", json!({ "name": "sre" }));
+    service.patch("/v1/groups/sre", json!({ "add": [MARKUP] })).expect(200);
+    create("roles", json!({ "person": MARKUP, "role": "viewer" }));
+    create("invitations", json!({ "person": MARKUP, "existing": true }));
     let grant = create(
         "clusters/prod/grants",
         json!({ "person": MARKUP, "own_account": true, "reason": MARKUP }),
@@ -132,7 +136,8 @@ fn plant_markup(service: &Service) -> Vec<String> {
             service.call_as("node", "POST", &format!("/v1/node/{route}"), Some(&body)).status < 300
         );
     }
-    let in_prod = ["access", "keys", "grants", "logins", "nodes/web-1", "nodes/web-1/remove"];
+    let in_prod =
+        ["map", "access", "keys", "grants", "logins", "nodes/web-1", "nodes/web-1/remove"];
     let mut paths = Vec::from(in_prod.map(|rest| format!("clusters/prod/{rest}")));
     paths.extend(
         [&key, &grant].map(|grant| format!("clusters/prod/grants/{}/remove", text(&grant["id"]))),
@@ -141,8 +146,16 @@ fn plant_markup(service: &Service) -> Vec<String> {
         [&key, &own, &revoked].map(|key| format!("keys/{}", encoded(&text(&key["fingerprint"])))),
     );
     paths.extend(
-        ["people", &person, &format!("{person}/offboard"), "revocations", "audit"]
-            .map(String::from),
+        [
+            "people",
+            &person,
+            &format!("{person}/offboard"),
+            "revocations",
+            "audit",
+            "groups/sre",
+            "roles",
+        ]
+        .map(String::from),
     );
     paths.extend([
         format!("revocations/{}", text(&revoked["id"])),
@@ -173,6 +186,8 @@ fn markup_stays_text_and_neither_a_viewer_nor_another_site_can_write() {
         ),
         stop(&format!("people/{}/offboard", encoded(MARKUP)), &[("reason", MARKUP)]),
         stop("invite", &[("person", &format!("{MARKUP} 2"))]),
+        stop("invitations", &[]),
+        stop("clusters/prod/import", &[("file", &typed), ("account", &MARKUP.replace(' ', "_"))]),
     ];
     browser.sign_in(&service, &service.token);
     for stop in paths.iter().map(|path| stop(path, &[])).chain(forms) {
@@ -195,7 +210,7 @@ fn markup_stays_text_and_neither_a_viewer_nor_another_site_can_write() {
     );
     browser.open(&format!("data:text/html,{}", encoded(&forged)));
     browser.press("Win");
-    assert_eq!(browser.eval("location.pathname"), "/console/sign-in");
+    browser.shows(&["Nothing was done"]);
     assert_eq!(checkpoint(&service), before);
 
     browser.sign_in(&service, &token(&service, "viewer", None).1);
@@ -208,7 +223,7 @@ fn markup_stays_text_and_neither_a_viewer_nor_another_site_can_write() {
         browser.visit(&service, &stop(path, &[]));
         let controls = browser.eval(
             "[...document.querySelectorAll('main a, main button')].filter((control) =>
-                /\\/(add-\\w+|remove|offboard|revoke|invite|new-cluster)(\\?|$)/.test(control.href)
+                /\\/((add|new)-[\\w-]+|remove|offboard|revoke|invite|lift|rotate|change|import)(\\?|$)/.test(control.href)
                 || control.matches('button') && !['Copy', 'Filter', 'Explain'].includes(control.textContent)
             ).map((control) => control.outerHTML)",
         );

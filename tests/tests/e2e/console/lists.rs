@@ -150,7 +150,7 @@ fn each_list_is_paged_with_no_row_lost_or_repeated() {
         ("/clusters/prod/logins", 30),
         ("/clusters/prod/drift", 30),
         (&format!("/clusters/prod/grants/{}", first("clusters/prod/grants")), 30),
-        ("/people?group=all", 30),
+        ("/groups/all", 30),
         ("/revocations", 30),
         (&format!("/revocations/{}", first("revocations")), 30),
         ("/audit?action=node.enroll&cluster=prod&since=1h", 30),
@@ -249,4 +249,29 @@ fn a_revoked_break_glass_key_stays_unconfirmed_on_a_node_whose_list_has_expired(
     admin.get("/console").says(200, &["1 revocation not complete"]);
     let rows = admin.get("/console/revocations").rows();
     assert!(rows[0].contains("open") && rows[1].contains("in force"), "{rows:?}");
+}
+
+#[test]
+fn the_map_shows_who_reaches_which_nodes_and_each_way_to_root() {
+    use crate::support::team::{Typist, node_in};
+    let (service, admin) = admin_at_prod();
+    let nodes = [("web-1", "web"), ("web-2", "web"), ("db-1", "db")];
+    let _nodes = nodes.map(|(name, role)| node_in(&service, "prod", name, json!({ "role": role })));
+    service.does(
+        "person add ann\nperson add bob\nperson add cy\ngroup create devs\ngroup create ops
+        grant add prod --person ann --own-account --sudo --nodes role=db
+        grant add prod --person bob --account core --nodes name=web-1
+        grant add prod --person cy --account core
+        person suspend cy
+        grant add prod --group devs --account ann --nodes role=db
+        role add operator --group ops --cluster prod",
+    );
+    let page = admin.get("/console/clusters/prod/map");
+    let cells = |label| page.between(&format!("<td data-label=\"role={label}\">"), "</td>");
+    assert_eq!(page.rows().len(), 4, "{:#?}", page.rows());
+    assert_eq!(
+        cells("db"),
+        ["ann, then root", "any account on request", "their own, then root", ""]
+    );
+    assert_eq!(cells("web"), ["", "any account on request", "", "core 1 of 2"]);
 }

@@ -2,10 +2,13 @@
 
 mod actions;
 pub mod browser;
+mod deployed;
 mod formatting;
 mod guards;
 mod in_chromium;
+mod jobs;
 mod lists;
+mod repeats;
 mod screenshots;
 mod sign_in;
 

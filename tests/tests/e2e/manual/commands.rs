@@ -19,8 +19,10 @@ fn help(words: &[&str]) -> Vec<(String, String)> {
     let own = Command::new(binary(words[0])).env_clear().args(&words[1..]).arg("--help").run().ok();
     let is_repeated = |part: &&str| words.len() > 1 && part.starts_with("Global options:");
     let parts = Vec::from_iter(own.trim_end().split("\n\n").filter(|part| !is_repeated(part)));
-    let rows =
-        parts.iter().filter_map(|part| part.strip_prefix("Commands:\n")).flat_map(str::lines);
+    // `keyvouch` lists its own commands under a heading for each task.
+    let lists = parts.iter().take_while(|part| !part.to_lowercase().contains("options:\n"));
+    let rows = lists.filter(|part| words == ["keyvouch"] || part.starts_with("Commands:\n"));
+    let rows = rows.flat_map(|part| part.lines());
     let names = rows.filter_map(|row| row.strip_prefix("  ")?.split(' ').next());
     let below = names.filter(|name| !matches!(*name, "" | "help"));
     let below = below.flat_map(|name| help(&[words, &[name]].concat()));

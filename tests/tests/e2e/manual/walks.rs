@@ -122,7 +122,9 @@ fn readme() {
     let page = read("README.md");
     let run_it = page.split_once("Run it:").unwrap().1.split_once("Try it").unwrap().0;
     let (reader, create) = (Reader::new(), Instead("keyvouch cluster create other"));
-    reader.follows(run_it, &[("keyvouch serve", Elsewhere), ("keyvouch cluster create", create)]);
+    reader.types("keyvouch group remove sre").ok();
+    let run_it = run_it.replace(" ann ", " bea ");
+    reader.follows(&run_it, &[("keyvouch serve", Elsewhere), ("keyvouch cluster create", create)]);
 }
 
 #[test]

@@ -18,8 +18,8 @@ fn inviting_someone_who_has_a_key_needs_existing_in_the_console_too() {
     let admin = Visitor::with_token(&service, &service.token);
     admin.post("/console/invite", &[("person", "alex")]).says(409, &["alex exists", "tick this"]);
     admin
-        .post("/console/invite", &[("person", "alex"), ("existing", "on")])
-        .says(200, &["shown this once"]);
+        .post("/console/invite", &[("person", "alex"), ("existing", "on"), ("step", "confirm")])
+        .says(200, &["Copy it now"]);
     let again = Member::stranger();
     again.accept(&service.url, &service.types("person invite Alex --existing").ok()).ok();
     assert_eq!(again.json("whoami")["person"], "alex");

@@ -15,6 +15,15 @@ pub struct Cluster {
 impl Cluster {
     /// As with [`Booted::new`], call it first and return on `None`.
     pub fn new() -> Option<Self> {
+        Self::start("", "")
+    }
+
+    /// The same, and the machine is its node `web-1`.
+    pub fn with_kubelet() -> Option<Self> {
+        Self::start("kubelet", " kubelet kube-scheduler kube-controller-manager")
+    }
+
+    fn start(argument: &str, more_programs: &str) -> Option<Self> {
         // Do this while there is still a network. On a second run, both steps have nothing to do.
         if is_root() {
             install_tools(&["helm", "kubernetes", "containerd"]);
@@ -24,8 +33,8 @@ impl Cluster {
         let mut machine = Booted::new()?;
         let programs = [
             ("helm", "helm"),
-            ("containerd", "containerd ctr"),
-            ("kubernetes", "etcd kube-apiserver kubectl"),
+            ("containerd", "containerd containerd-shim-runc-v2 ctr"),
+            ("kubernetes", &format!("etcd kube-apiserver kubectl{more_programs}")),
         ];
         machine.copy_in(tool("containerd", "../sbin/runc"), "/opt/kubernetes/bin/runc");
         for (name, programs) in programs {
@@ -44,7 +53,7 @@ impl Cluster {
         }
         machine.copy_in(repository("tests/platforms/cluster.sh"), "/opt/kubernetes/cluster.sh");
         machine.boot();
-        machine.sh("/opt/kubernetes/cluster.sh").ok();
+        machine.sh(&format!("/opt/kubernetes/cluster.sh {argument}")).ok();
         Some(Self { machine })
     }
 

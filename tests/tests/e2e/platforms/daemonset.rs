@@ -8,7 +8,7 @@ use super::cluster::Cluster;
 use super::pod::{NODE, Pod};
 use super::{agents_program, logins_go_on, traces_of};
 
-fn apply(cluster: &Cluster, tag: &str) {
+pub fn apply(cluster: &Cluster, tag: &str) {
     let kustomization = json!({
         "namespace": "keyvouch-nodes",
         "resources": ["sshd-config/kubernetes"],

@@ -5,6 +5,7 @@ mod chart;
 mod cluster;
 mod daemonset;
 mod init;
+mod kubelet;
 mod pod;
 mod releases;
 
@@ -27,7 +28,7 @@ fn tool(name: &str, program: &str) -> PathBuf {
 }
 
 /// Asserts that the key logs in as root again and again, from before `work` until after it.
-fn logins_go_on(machine: &Booted, key: &Key, work: impl FnOnce() + Send) {
+pub fn logins_go_on(machine: &Booted, key: &Key, work: impl FnOnce() + Send) {
     assert!(machine.admits("root", key));
     std::thread::scope(|scope| {
         let worker = scope.spawn(work);

@@ -148,6 +148,7 @@ GET /v1/groups viewer:any
 POST /v1/groups admin {"name":"new"}
 GET /v1/groups/{group} viewer:any
 PATCH /v1/groups/{group} admin {"add":["ann"]}
+POST /v1/groups/{group}/remove admin {"dry_run":true}
 DELETE /v1/groups/{group} admin
 GET /v1/roles viewer:any
 POST /v1/roles operator:prod {"person":"ann","role":"viewer","cluster":"prod"}
@@ -180,6 +181,7 @@ FORM /console/sign-in nothing secret=$ADMIN
 GET /console identity
 GET /console/{*missing} identity
 GET /console/me person
+GET /console/done/{ticket} identity
 FORM /console/search viewer:any q=ann
 GET /console/audit viewer:prod ?cluster=prod
 GET /console/review viewer:prod ?cluster=prod
@@ -188,6 +190,13 @@ GET /console/explain identity
 POST /console/explain viewer:prod node=web-1&cluster=prod&account=a&key=$KEY
 FORM /console/new-cluster admin name=new
 GET /console/clusters/{cluster} viewer:prod
+GET /console/clusters/{cluster}/map viewer:prod
+GET /console/clusters/{cluster}/settings viewer:prod
+FORM /console/clusters/{cluster}/settings/change operator:prod max_offline=2d
+FORM /console/clusters/{cluster}/settings/ssh operator:prod account=core
+FORM /console/clusters/{cluster}/import operator:prod account=c&file=$KEY
+FORM /console/clusters/{cluster}/add-join-rule admin issuer=ci&claim=sub=b
+FORM /console/clusters/{cluster}/nodes/{node}/label operator:prod labels=a=b
 GET /console/clusters/{cluster}/access viewer:prod
 GET /console/clusters/{cluster}/keys viewer:prod
 GET /console/clusters/{cluster}/grants viewer:prod
@@ -211,8 +220,29 @@ FORM /console/sso/remove admin
 GET /console/requests identity
 GET /console/requests/{id} viewer:prod
 POST /console/requests/{id} approver decision=approve
+GET /console/new-request identity
+POST /console/new-request operator:prod cluster=prod&account=a&reason=r
 GET /console/webhooks admin
+FORM /console/new-webhook admin url=http://127.0.0.1:1/b&event=sso.remove
+FORM /console/webhooks/{id}/test admin
 GET /console/bots viewer:any
+GET /console/bots/{bot} viewer:any
+FORM /console/new-bot admin name=new
+FORM /console/bots/{bot}/new-token admin name=its
+FORM /console/bots/{bot}/trust admin issuer=ci&claim=sub=b
+FORM /console/new-issuer admin name=new&url=u&jwks=$JWKS
+GET /console/groups viewer:any
+GET /console/groups/{group} viewer:any
+FORM /console/new-group admin name=new
+FORM /console/groups/{group}/add-members admin people=ann
+FORM /console/groups/{group}/set admin
+GET /console/roles viewer:any
+GET /console/tokens viewer:any
+GET /console/new-token operator:any
+POST /console/new-token operator:prod name=new&role=viewer&cluster=prod
+FORM /console/tokens/{id}/rotate admin
+GET /console/invitations admin
+FORM /console/import-people admin file=$PEOPLE
 GET /console/people viewer:any
 GET /console/people/{person} viewer:any
 FORM /console/invite admin person=cat
@@ -220,8 +250,11 @@ FORM /console/people/{person}/add-key admin public_key=$KEY
 FORM /console/people/{person}/rename admin name=ann
 FORM /console/people/{person}/expiry admin ttl=9d
 FORM /console/people/{person}/add-to-group admin group=lasting&ttl=1d
-GET /console/people/{person}/add-role operator:any
-POST /console/people/{person}/add-role operator:prod role=viewer&cluster=prod
+GET /console/add-role operator:any
+POST /console/add-role operator:prod person=ann&role=viewer&cluster=prod
+FORM /console/people/{person}/suspend admin
+FORM /console/people/{person}/resume admin
+FORM /console/revocations/{id}/lift admin reason=r
 FORM /console/clusters/{cluster}/grants/{id}/change operator:prod ttl=1d
 FORM /console/clusters/{cluster}/nodes/{node}/rename operator:prod name=web-1
 GET /console/revocations viewer:any
@@ -234,6 +267,17 @@ FORM /console/people/{person}/keys/{fingerprint}/remove admin
 FORM /console/clusters/{cluster}/grants/{id}/remove operator:prod
 FORM /console/clusters/{cluster}/join-tokens/{id}/remove operator:prod
 FORM /console/clusters/{cluster}/nodes/{node}/remove operator:prod
+FORM /console/clusters/{cluster}/join-rules/{id}/remove operator:prod
+FORM /console/webhooks/{id}/remove admin
+FORM /console/bots/{bot}/trusts/{id}/remove admin
+FORM /console/bots/{bot}/remove admin
+FORM /console/issuers/{issuer}/remove admin
+FORM /console/tokens/{id}/remove operator:prod
+FORM /console/roles/{id}/remove operator:prod
+FORM /console/invitations/{id}/remove admin
+FORM /console/groups/{group}/members/{person}/remove admin
+FORM /console/groups/{group}/remove admin
+FORM /console/people/{person}/remove admin
 POST /console/sign-out identity
 ";
 
@@ -366,6 +410,8 @@ fn fixtures(service: &Service) -> Vec<(&'static str, String)> {
         ("{fingerprint}", fingerprint.clone()),
         ("$FINGERPRINT", fingerprint),
         ("$KEY", Key::numbered(1)),
+        ("$PEOPLE", format!("name,key\nivy,{}", Key::numbered(5))),
+        ("{ticket}", Digest::of("none").to_string()),
         ("$STOLEN", Key::numbered(2)),
         (
             "$FIRST_RECORD",

@@ -36,7 +36,7 @@ fn a_token_works_until_it_expires_and_cannot_write_after_that() {
 fn a_console_link_works_for_a_minute() {
     with_service(async |service, admin| {
         for (wait, works) in [(Duration::ZERO, true), (MINUTE, false)] {
-            let (link, _) = service.run(admin, OpenConsole { is_link: true }).await.unwrap();
+            let (link, _) = service.run(admin, OpenConsole::Link).await.unwrap();
             service.clock().advance(wait);
             let followed = service.follow_console_link(&link.0, Ipv4Addr::LOCALHOST.into()).await;
             assert_eq!(followed.is_ok(), works);

@@ -4,6 +4,7 @@ mod bad_input;
 mod cancellation;
 mod cli;
 mod contexts;
+mod habits;
 mod monitoring;
 mod replicas;
 mod rest;

@@ -3,3 +3,4 @@
 mod invitations;
 mod login;
 mod proofs;
+mod signing;

@@ -7,6 +7,7 @@ use keyvouch_tests::{Key, Ran, Run, scratch};
 use serde_json::json;
 
 use super::fleet::*;
+use crate::support::tools::folder_or_skip;
 
 /// Runs `ssh` or `scp` with a config that `ssh-config` printed, in the caller's environment.
 fn plain(caller: &impl Caller, config: &str, words: &[&str]) -> Ran {
@@ -63,4 +64,35 @@ fn a_standing_key_still_gets_in_during_an_outage_and_the_host_key_stays_pinned()
     let elsewhere = format!("Port={}", web.sshd.port);
     plain(&service, &standing, &["ssh", "-o", &elsewhere, "bastion", "true"])
         .fails_with("Host key verification failed");
+}
+
+#[test]
+fn rsync_and_ansible_reach_a_node_by_its_name_with_short_grants() {
+    let Some((rsync, ansible)) = folder_or_skip("rsync").zip(folder_or_skip("ansible")) else {
+        return;
+    };
+    let service = prod();
+    let _web = Host::start(&service, "web-1", json!({}));
+    let (ann, _) = Person::on_request(&service, "ann", "");
+    let folder = scratch();
+    fs::write(folder.path().join("config"), ann.says("ssh-config prod").ok()).unwrap();
+    fs::write(folder.path().join("notes"), "copied").unwrap();
+    let run = |script: &str| {
+        let (own, mut shell) = (ann.program(), Command::new("sh"));
+        shell.env_clear().envs(own.get_envs().map(|(name, value)| (name, value.unwrap())));
+        shell.env("RSYNC", rsync.join("bin/rsync")).env("ANSIBLE", ansible.join("bin/ansible"));
+        shell.env("LC_ALL", "C.UTF-8").current_dir(&folder).args(["-c", script]).run()
+    };
+    let by_rsync =
+        r#""$RSYNC" -e 'ssh -F config' --rsync-path "$RSYNC" notes "web-1:$PWD/by-rsync""#;
+    let by_ansible = r#"ANSIBLE_REMOTE_TMP=$PWD/tmp "$ANSIBLE" all -i web-1.prod, --ssh-common-args "-F $PWD/config" \
+        -e '{"ansible_ssh_args": "", "ansible_ssh_transfer_method": "piped"}' -e "ansible_python_interpreter=${ANSIBLE%/*}/python" \
+        -m copy -a "src=notes dest=$PWD/by-ansible""#;
+    for (script, copy) in [(by_rsync, "by-rsync"), (by_ansible, "by-ansible")] {
+        run(script).ok();
+        assert_eq!(fs::read_to_string(folder.path().join(copy)).unwrap(), "copied");
+    }
+    assert!(audited(&service, "short_grant.add").contains(&ann.key.fingerprint()));
+    service.says("person suspend ann").ok();
+    run(by_rsync).fails_with("Permission denied");
 }

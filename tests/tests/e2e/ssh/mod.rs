@@ -8,5 +8,6 @@ mod host_keys;
 mod jumps;
 mod login;
 mod probes;
+mod standing;
 mod tasks;
 mod tunnels;

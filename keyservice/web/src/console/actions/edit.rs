@@ -1,14 +1,16 @@
-//! Forms that change a grant's terms, or a node's name.
+//! Forms that change a grant's terms, or a node's name or labels.
 
 use keyvouch_api::effects::Effects;
 use keyvouch_api::grants::ChangeGrant;
-use keyvouch_api::nodes::RenameNode;
+use keyvouch_api::nodes::{Node, Relabel, RenameNode};
 use keyvouch_core::access::effects::WithEffects;
 use keyvouch_core::grants::AnyGrant;
 use keyvouch_core::grants::editing::{EditGrant, EditKeyGrant};
+use keyvouch_core::nodes::RelabelNode;
 use keyvouch_core::nodes::renaming::GiveNodeNewName;
 
-use super::{DonePage, Form, FormAction, Review, argument, authorize, cli_args, expiry_fields};
+use super::{Form, FormAction, Review, argument, authorize, cli_args, expiry_fields};
+use crate::console::field::Control;
 use crate::console::pages::grant;
 use crate::console::prelude::*;
 
@@ -52,7 +54,7 @@ impl FormAction for EditGrantForm {
         let others = vec![
             Field::line("nodes", "Only on these nodes").hint("Such as role=worker,zone!=b or name=web-1."),
             Field::check("all_nodes", "Or on all nodes"),
-            Field::line("reason", "Reason").hint("For the audit trail. Nodes never see it."),
+            Field::reason(),
             Field::line("options", "sshd options").hint("They replace all that it has.").advanced(),
             Field::check("no_options", "Or no options").advanced(),
             Field::check("force", "Change it all the same")
@@ -78,18 +80,10 @@ impl FormAction for EditGrantForm {
         Ok(Some(review.with_effects(effects)))
     }
 
-    async fn perform(req: &ConsoleRequest) -> PageResult {
+    async fn perform(req: &ConsoleRequest) -> Result<Done> {
         Self::run(req, false).await?;
-        let done = DonePage {
-            title: "Grant changed",
-            summary: "Each node follows with its next list.".into(),
-            links: vec![(
-                "See the grant".into(),
-                paths::grant(req.cluster(), req.input.text("id")),
-            )],
-            ..DonePage::default()
-        };
-        req.show(done.title, done)
+        Ok(Done::new("Grant changed", "Each node follows with its next list.")
+            .link("See the grant", paths::grant(req.cluster(), req.input.text("id"))))
     }
 }
 
@@ -124,14 +118,69 @@ impl FormAction for RenameNodeForm {
         Ok(Some(Review { summary, ..Review::default() }.with_effects(changed.effects)))
     }
 
-    async fn perform(req: &ConsoleRequest) -> PageResult {
+    async fn perform(req: &ConsoleRequest) -> Result<Done> {
         let node = req.run(Self::change(req, false)?).await?.item;
-        let done = DonePage {
-            title: "Node renamed",
-            summary: format!("It is now called {}.", node.name),
-            links: vec![("See the node".into(), paths::node(req.cluster(), &node.id))],
-            ..DonePage::default()
+        Ok(Done::new("Node renamed", format!("It is now called {}.", node.name))
+            .link("See the node", paths::node(req.cluster(), &node.id)))
+    }
+}
+
+pub struct LabelNodeForm;
+
+impl LabelNodeForm {
+    /// The node, and the change that gives it the form's labels and no others.
+    async fn change(req: &ConsoleRequest) -> Result<(Node, RelabelNode<'_>)> {
+        let name = req.input.text("node");
+        let node = req.app.node(&req.actor, req.cluster(), name).await?;
+        let removed = node.labels.keys().map(|key| (key.clone(), None));
+        let kept = req.input.labels("labels")?.into_iter().map(|(key, value)| (key, Some(value)));
+        let request = Relabel { labels: removed.chain(kept).collect(), dry_run: None };
+        Ok((node, RelabelNode(req.cluster(), name, request)))
+    }
+}
+
+impl FormAction for LabelNodeForm {
+    async fn form(req: &ConsoleRequest) -> Result<Form> {
+        authorize(req, Action::ManageNodes(req.cluster())).await?;
+        let node = req.app.node(&req.actor, req.cluster(), req.input.text("node")).await?;
+        let mut cli_args = cli_args(&[&"node", &"label", &req.cluster(), &node.name]);
+        match Self::change(req).await.ok().filter(|_| req.input.is_sent) {
+            Some((_, RelabelNode(.., request))) => {
+                cli_args.extend(request.labels.iter().map(|label| match label {
+                    (key, Some(value)) => format!("{key}={value}"),
+                    (key, None) => format!("{key}-"),
+                }))
+            }
+            None => cli_args.push("KEY=VALUE".into()),
+        }
+        let labels =
+            Field::new(Control::Words, "labels", "Labels").hint("Such as role=worker, zone=a.");
+        Ok(Form {
+            title: format!("Label {}", node.name),
+            intro: "Grants choose their nodes by label, so this may change who gets in.",
+            button_label: "Set labels",
+            fields: vec![labels.first(Some(show::labels(&node.labels))).without_flag()],
+            cli_args,
+            cancel: paths::node(req.cluster(), &node.id),
+            ..Form::default()
+        })
+    }
+
+    async fn review(req: &ConsoleRequest) -> Result<Option<Review>> {
+        let (before, change) = Self::change(req).await?;
+        let (after, review) = Review::of(req, change).await?;
+        let labels = |node: &Node| {
+            Some(show::labels(&node.labels))
+                .filter(|text| !text.is_empty())
+                .unwrap_or("None".into())
         };
-        req.show(done.title, done)
+        let facts =
+            Facts::default().with("Labels now", labels(&before)).with("Afterwards", labels(&after));
+        Ok(Some(Review { advice: "The node follows with its next list.", facts, ..review }))
+    }
+
+    async fn perform(req: &ConsoleRequest) -> Result<Done> {
+        let node = req.run(Self::change(req).await?.1).await?;
+        Ok(Done::shown_at("Labels set", paths::node(req.cluster(), &node.id)))
     }
 }

@@ -1,22 +1,19 @@
 //! Forms that grant access to a key, a person or a group.
 
-use std::str::FromStr;
-
-use keylist::Invalid;
 use keyvouch_api::grants::AddGrant;
 use keyvouch_api::keys::{AddKey, KeyGrant};
 use keyvouch_core::grants::GrantAccess;
 use keyvouch_core::keys::GrantKey;
 
-use super::{DonePage, Form, FormAction, Review, authorize, back_to_cluster, cli_args};
-use crate::console::field::{Control, attach_to_field, words};
+use super::{Form, FormAction, Review, authorize, cli_args, holder_field};
+use crate::console::field::{Control, attach_to_field};
 use crate::console::input::Input;
 use crate::console::prelude::*;
 
 fn optional_fields() -> Vec<Field> {
     vec![
         Field::line("ttl", "Expires after").hint("Such as 8h or 90d. Empty means never."),
-        Field::line("reason", "Reason").hint("For the audit trail. Nodes never see it."),
+        Field::reason(),
         Field::line("nodes", "Only on these nodes")
             .hint("Such as role=worker,zone!=b or name=web-1.")
             .advanced(),
@@ -89,46 +86,22 @@ impl FormAction for AddKeyForm {
         ))
     }
 
-    async fn perform(req: &ConsoleRequest) -> PageResult {
+    async fn perform(req: &ConsoleRequest) -> Result<Done> {
         let key = req.run(GrantKey(req.cluster(), Self::request(&req.input)?)).await?;
         let KeyGrant { fingerprint, account, nodes_matched, .. } = &key.grant;
         let nodes = show::count(nodes_matched.unwrap_or_default(), "node");
-        let done = DonePage {
-            title: "Key added",
-            summary: format!(
-                "{fingerprint} is granted {account} in {}, on {nodes} now.",
-                req.cluster()
-            ),
-            links: vec![
-                ("See the key".into(), paths::key(fingerprint)),
-                back_to_cluster(req, "/keys"),
-            ],
-            warnings: key.warnings,
-            ..DonePage::default()
-        };
-        req.show(done.title, done)
+        let summary =
+            format!("{fingerprint} is granted {account} in {}, on {nodes} now.", req.cluster());
+        let done = Done::new("Key added", summary).link("See the key", paths::key(fingerprint));
+        Ok(done.back_to_cluster(req, "/keys").warnings(key.warnings))
     }
 }
 
 pub struct AddGrantForm;
 
-const HOLDERS: [&str; 3] = ["person", "group", "bot"];
-
-fn each<'a, T: FromStr<Err = Invalid>>(
-    field: &str,
-    texts: impl Iterator<Item = &'a str>,
-) -> Result<Vec<T>> {
-    texts
-        .filter(|text| !text.is_empty())
-        .map(|text| text.parse().map_err(|error| Error::invalid(field, error)))
-        .collect()
-}
-
 impl AddGrantForm {
     fn request(input: &Input) -> Result<AddGrant> {
-        if HOLDERS.iter().filter(|holder| input.has(holder)).count() != 1 {
-            return Err(Error::invalid("person", "give either a person, a group or a bot"));
-        }
+        holder_field(input)?;
         if input.has("account") == input.has("own_account") {
             return Err(Error::invalid("account", "give an account, or else tick the box below"));
         }
@@ -139,8 +112,8 @@ impl AddGrantForm {
             account: input.optional("account")?,
             own_account: Some(input.has("own_account")),
             sudo: Some(input.has("sudo")),
-            sudo_commands: each("sudo_command", input.text("sudo_command").lines().map(str::trim))?,
-            unix_groups: each("unix_group", words(input.text("unix_group")))?,
+            sudo_commands: input.each_line("sudo_command", str::parse)?,
+            unix_groups: input.each_word("unix_group", str::parse)?,
             options: input.optional("options")?,
             nodes: input.optional("nodes")?,
             ttl: input.optional("ttl")?,
@@ -152,7 +125,7 @@ impl AddGrantForm {
             needs_reason: None,
             tasks_only: None,
             approvers: input.optional("approvers")?,
-            approvals: input.optional("approvals")?,
+            approvals: input.number("approvals")?,
             force: Some(input.has("force")),
         })
     }
@@ -199,7 +172,7 @@ impl FormAction for AddGrantForm {
     }
 
     async fn review(req: &ConsoleRequest) -> Result<Option<Review>> {
-        let holder = HOLDERS.into_iter().find(|holder| req.input.has(holder)).unwrap_or_default();
+        let holder = holder_field(&req.input)?;
         let change = GrantAccess(req.cluster(), Self::request(&req.input)?);
         let preview =
             req.app.preview_grant(&req.actor, change, req.cluster(), |added| &added.grant.id).await;
@@ -218,25 +191,18 @@ impl FormAction for AddGrantForm {
         ))
     }
 
-    async fn perform(req: &ConsoleRequest) -> PageResult {
+    async fn perform(req: &ConsoleRequest) -> Result<Done> {
         let added = req.run(GrantAccess(req.cluster(), Self::request(&req.input)?)).await?;
         let nodes = show::count(added.grant.nodes_matched.unwrap_or_default(), "node");
-        let grant = ("See the grant".into(), paths::grant(req.cluster(), &added.grant.id));
-        let done = DonePage {
-            title: "Access granted",
-            summary: match added.grant.max_ttl {
-                Some(_) => {
-                    format!("They can now ask for short grants with keyvouch ssh, on {nodes}.")
-                }
-                None => format!(
-                    "The grant covers {} on {nodes} now.",
-                    show::count(added.keys as u64, "key")
-                ),
-            },
-            links: vec![grant, back_to_cluster(req, "/grants")],
-            warnings: added.warnings,
-            ..DonePage::default()
+        let summary = match added.grant.max_ttl {
+            Some(_) => format!("They can now ask for short grants with keyvouch ssh, on {nodes}."),
+            None => format!(
+                "The grant covers {} on {nodes} now.",
+                show::count(added.keys as u64, "key")
+            ),
         };
-        req.show(done.title, done)
+        let done = Done::new("Access granted", summary)
+            .link("See the grant", paths::grant(req.cluster(), &added.grant.id));
+        Ok(done.back_to_cluster(req, "/grants").warnings(added.warnings))
     }
 }

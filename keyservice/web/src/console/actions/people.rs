@@ -1,22 +1,19 @@
-//! Forms that change a person: their name, their expiry, and their groups and roles.
+//! Forms that change a person: their name, their expiry and their groups, or that resume them.
 
 use keylist::{PersonName, Time};
 use keyvouch_api::effects::Effects;
 use keyvouch_api::people::{ChangeMembers, ChangePerson, RenamePerson};
-use keyvouch_api::roles::{AddRole, Role};
 use keyvouch_core::access::effects::WithEffects;
 use keyvouch_core::groups::ChangeGroup;
 use keyvouch_core::people::EditPerson;
 use keyvouch_core::people::renaming::GiveNewName;
 
-use super::{DonePage, Form, FormAction, Review, argument, cli_args, expiry_fields};
-use crate::console::field::{Control, attach_to_field};
+use super::{Form, FormAction, Review, argument, cli_args, expiry_fields};
+use crate::console::field::attach_to_field;
 use crate::console::prelude::*;
 
 /// A change to the person in the path.
 pub trait PersonForm: 'static {
-    const ACTION: Action<'static> = Action::ManagePeople;
-
     /// All of the form but `cancel`.
     fn form(req: &ConsoleRequest, person: &PersonName)
     -> impl Future<Output = Result<Form>> + Send;
@@ -37,7 +34,7 @@ pub struct Outcome {
 
 impl<F: PersonForm> FormAction for F {
     async fn form(req: &ConsoleRequest) -> Result<Form> {
-        req.actor.authorize(F::ACTION)?;
+        req.actor.authorize(Action::ManagePeople)?;
         let person = req.app.person(&req.actor, req.input.text("person")).await?.name;
         Ok(Form { cancel: paths::person(&person), ..<F as PersonForm>::form(req, &person).await? })
     }
@@ -51,16 +48,13 @@ impl<F: PersonForm> FormAction for F {
         ))
     }
 
-    async fn perform(req: &ConsoleRequest) -> PageResult {
+    async fn perform(req: &ConsoleRequest) -> Result<Done> {
         let Outcome { person, .. } = F::run(req, req.input.required("person")?, None).await?;
-        let done = DonePage {
-            title: "Person changed",
-            summary: "Each node follows with its next list, and keeps to an expiry even offline."
-                .into(),
-            links: vec![(format!("Back to {person}"), paths::person(&person))],
-            ..DonePage::default()
-        };
-        req.show(done.title, done)
+        Ok(Done::new(
+            "Person changed",
+            "Each node follows with its next list, and keeps to an expiry even offline.",
+        )
+        .link(format!("Back to {person}"), paths::person(&person)))
     }
 }
 
@@ -174,25 +168,16 @@ impl PersonForm for MembershipForm {
     }
 }
 
-pub struct RoleForm;
+pub struct ResumeForm;
 
-const ROLES: [Role; 3] = [Role::Viewer, Role::Operator, Role::Admin];
-
-impl PersonForm for RoleForm {
-    const ACTION: Action<'static> = Action::OperateAnyCluster;
-
-    async fn form(req: &ConsoleRequest, person: &PersonName) -> Result<Form> {
-        let roles = ROLES.map(|role| (role.to_string(), role.to_string()));
-        let own = vec![
-            Field::new(Control::Choice(roles.into()), "role", "Role").without_flag(),
-            Field::line("cluster", "Only in this cluster").hint("Empty means all clusters."),
-        ];
+impl PersonForm for ResumeForm {
+    async fn form(_: &ConsoleRequest, person: &PersonName) -> Result<Form> {
         Ok(Form {
-            title: format!("Give {person} a role"),
-            intro: "If they have it already, this moves its end.",
-            button_label: "Give role",
-            fields: [own, expiry_fields()].concat(),
-            cli_args: cli_args(&[&"role", &"add", &argument(req, "role"), &"--person", person]),
+            title: format!("Resume {person}"),
+            intro: "Their keys, tokens and grants work again.",
+            button_label: "Resume",
+            fields: vec![Field::check("force", "Even if SCIM has deactivated them meanwhile")],
+            cli_args: cli_args(&[&"person", &"resume", person]),
             ..Form::default()
         })
     }
@@ -202,26 +187,11 @@ impl PersonForm for RoleForm {
         person: PersonName,
         dry_run: Option<bool>,
     ) -> Result<Outcome> {
-        let role = ROLES.into_iter().find(|role| role.to_string() == req.input.text("role"));
-        let request = AddRole {
-            person: Some(person.clone()),
-            group: None,
-            bot: None,
-            role: role
-                .ok_or_else(|| Error::invalid("role", "must be viewer, operator or admin"))?,
-            cluster: req.input.optional("cluster")?,
-            ttl: req.input.optional("ttl")?,
-            expires_at: req.input.optional("expires_at")?,
-            never_expires: Some(req.input.has("never_expires")),
-            dry_run,
-        };
-        let changed = req.run(WithEffects(request)).await?;
-        let (binding, _) = changed.item;
-        let facts = Facts::default().with("Role", binding.role).maybe("Cluster", binding.cluster);
-        Ok(Outcome {
-            facts: until(facts, &person, binding.expires_at),
-            person,
-            effects: changed.effects,
-        })
+        let force = Some(req.input.has("force"));
+        let request =
+            ChangePerson { suspended: Some(false), force, dry_run, ..ChangePerson::default() };
+        let changed = req.run(WithEffects(EditPerson(person.as_str(), request))).await?;
+        let facts = until(Facts::default(), &person, changed.item.expires_at);
+        Ok(Outcome { person, facts, effects: changed.effects })
     }
 }

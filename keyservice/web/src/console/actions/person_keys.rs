@@ -61,13 +61,13 @@ impl FormAction for RegisterKeyForm {
         }))
     }
 
-    async fn perform(req: &ConsoleRequest) -> PageResult {
+    async fn perform(req: &ConsoleRequest) -> Result<Done> {
         let (key, note) = key_proof::pasted_key(&req.input)?;
         let proof = is_own(req).then(|| key_proof::proof(&req.audience, &req.input, Some(&key)));
         let public_key = proof.is_none().then(|| key.to_string());
         let request = RegisterKey { public_key, proof: proof.transpose()?, note };
         req.run(AddPersonKey(req.input.text("person"), request)).await?;
-        redirect(&person_path(req))
+        Ok(Done::shown_at("Key registered", person_path(req)))
     }
 }
 
@@ -122,10 +122,14 @@ impl FormAction for UnregisterKeyForm {
         }.ending(ends)))
     }
 
-    async fn perform(req: &ConsoleRequest) -> PageResult {
+    async fn perform(req: &ConsoleRequest) -> Result<Done> {
         let change =
             RemovePersonKey(req.input.text("person"), req.input.text("fingerprint"), false);
         req.run(change).await?;
-        redirect(&person_path(req))
+        Ok(match req.input.optional("fingerprint")? == req.actor.sign_in_key() {
+            true => Done::new("Key removed", "You had signed in with it, so you are signed out.")
+                .link("Sign in", paths::SIGN_IN),
+            false => Done::shown_at("Key removed", person_path(req)),
+        })
     }
 }

@@ -8,26 +8,17 @@ use keyvouch_core::keys::RemoveKey;
 use keyvouch_core::nodes::removal::RemoveNode;
 use keyvouch_core::ssh::ending::RemoveShortGrant;
 
-use super::{DonePage, Form, FormAction, Review, authorize, back_to_cluster, cli_args};
+use super::{Form, FormAction, Review, authorize};
 use crate::console::pages::grant;
 use crate::console::prelude::*;
 
 /// A form whose CLI equivalent is `keyvouch NOUN remove CLUSTER NAME`.
 fn form(req: &ConsoleRequest, title: String, noun: &str, name: &str, cancel: String) -> Form {
-    let cli_args = cli_args(&[&noun, &"remove", &req.cluster(), &name]);
-    Form {
-        title,
-        button_label: "Remove",
-        is_destructive: true,
-        cli_args,
-        cancel,
-        ..Form::default()
-    }
+    Form::removal(title, "Remove", &[&noun, &"remove", &req.cluster(), &name], cancel)
 }
 
-fn done(req: &ConsoleRequest, title: &'static str, summary: &str, tab: &str) -> PageResult {
-    let links = vec![back_to_cluster(req, tab)];
-    req.show(title, DonePage { title, summary: summary.into(), links, ..DonePage::default() })
+fn done(req: &ConsoleRequest, title: &str, summary: &str, tab: &str) -> Result<Done> {
+    Ok(Done::new(title, summary).back_to_cluster(req, tab))
 }
 
 pub struct RemoveGrantForm;
@@ -92,7 +83,7 @@ impl FormAction for RemoveGrantForm {
         }.ending(ends)))
     }
 
-    async fn perform(req: &ConsoleRequest) -> PageResult {
+    async fn perform(req: &ConsoleRequest) -> Result<Done> {
         let cluster = req.cluster();
         let id = req.input.text("id");
         let tab = match Self::find(req).await? {
@@ -144,7 +135,7 @@ impl FormAction for RemoveNodeForm {
         }.ending(ends)))
     }
 
-    async fn perform(req: &ConsoleRequest) -> PageResult {
+    async fn perform(req: &ConsoleRequest) -> Result<Done> {
         let is_destroyed = req.input.has("destroyed");
         req.run(RemoveNode(
             req.cluster(),
@@ -186,7 +177,7 @@ impl FormAction for RemoveJoinTokenForm {
         }))
     }
 
-    async fn perform(req: &ConsoleRequest) -> PageResult {
+    async fn perform(req: &ConsoleRequest) -> Result<Done> {
         req.run(RemoveJoinToken(req.cluster(), req.input.text("id"))).await?;
         done(req, "Join token removed", "Nodes that enrolled with it stay.", "/join-tokens")
     }

@@ -1,13 +1,15 @@
-//! Forms that revoke a key or offboard a person. Each review is a dry run of the revocation.
+//! Forms that revoke a key, that offboard, suspend or remove a person, and that lift a revocation.
 
 use std::collections::BTreeSet;
 
-use keylist::{Fingerprint, Line, Name, PersonName};
-use keyvouch_api::revocations::{Revoke, Revoked};
+use keylist::{Line, Name, PersonName};
+use keyvouch_api::people::StopPerson;
+use keyvouch_api::revocations::{Lift, Revoke, Revoked};
 use keyvouch_core::change::DryRun;
-use keyvouch_core::revocations::RevokeIn;
+use keyvouch_core::people::offboarding::{RemovePerson, SuspendPerson};
+use keyvouch_core::revocations::{LiftRevocation, RevokeIn};
 
-use super::{DonePage, Form, FormAction, Review, cli_args};
+use super::{Form, FormAction, Review, cli_args};
 use crate::console::field::Control;
 use crate::console::prelude::*;
 
@@ -38,7 +40,7 @@ fn change<'a>(req: &'a ConsoleRequest, target: &Revoke, force: bool) -> Result<R
 }
 
 /// Makes the revocation and redirects to its receipt, unless it revoked the user's own sign-in key.
-async fn revoke_and_show(req: &ConsoleRequest, target: &Revoke) -> PageResult {
+async fn revoke_and_show(req: &ConsoleRequest, target: &Revoke) -> Result<Done> {
     let revoked = req.run(change(req, target, req.input.has("force"))?).await;
     let revoked = revoked.map_err(|error| match error.code {
         Code::NeedsForce => Error::new(error.code, "tick this if you mean it").field("force"),
@@ -46,17 +48,13 @@ async fn revoke_and_show(req: &ConsoleRequest, target: &Revoke) -> PageResult {
     })?;
     let own_key = req.actor.sign_in_key();
     if revoked.keys.iter().any(|ban| ban.cluster.is_none() && Some(ban.fingerprint) == own_key) {
-        let done = DonePage {
-            title: "Key revoked",
-            summary: format!(
-                "You had signed in with it, so you are signed out. An admin can follow revocation {}, and invite you again.",
-                revoked.revocation.id
-            ),
-            ..DonePage::default()
-        };
-        return req.show(done.title, done);
+        let summary = format!(
+            "You had signed in with it, so you are signed out. An admin can follow revocation {}, and invite you again.",
+            revoked.revocation.id
+        );
+        return Ok(Done::new("Key revoked", summary));
     }
-    redirect(&paths::receipt(&revoked.revocation.id))
+    Ok(Done::shown_at("Revoked", paths::receipt(&revoked.revocation.id)))
 }
 
 /// Runs the revocation as a dry run. Returns its result, and a review for the caller to complete.
@@ -92,16 +90,18 @@ async fn preview(req: &ConsoleRequest, target: &Revoke) -> Result<(Revoked, Revi
 pub struct RevokeKeyForm;
 
 impl RevokeKeyForm {
-    fn target(req: &ConsoleRequest) -> Result<Revoke> {
-        let (fingerprint, public_key) = req.input.fingerprint_or_key("public_key")?;
+    async fn target(req: &ConsoleRequest) -> Result<Revoke> {
+        let (fingerprint, public_key) = req.key("public_key", true).await?.fields();
         Ok(Revoke { fingerprint, public_key, ..Revoke::default() })
     }
 }
 
 impl FormAction for RevokeKeyForm {
     async fn form(req: &ConsoleRequest) -> Result<Form> {
-        let key = Field::new(Control::Area, "public_key", "Public key or fingerprint").required();
-        let named = req.input.text("public_key").parse::<Fingerprint>().ok();
+        let key = Field::new(Control::Area, "public_key", "Key")
+            .required()
+            .hint("A public key, a fingerprint, or a log line with one.");
+        let named = Self::target(req).await.ok().and_then(|target| target.fingerprint);
         let argument = named.map_or("KEY.pub".into(), |key| key.to_string());
         Ok(Form {
             title: "Revoke a key".into(),
@@ -120,7 +120,7 @@ impl FormAction for RevokeKeyForm {
     }
 
     async fn review(req: &ConsoleRequest) -> Result<Option<Review>> {
-        let target = Self::target(req)?;
+        let target = Self::target(req).await?;
         let (outcome, mut review) = preview(req, &target).await?;
         // A dry run stores nothing, so finding a receipt means that the key was already revoked.
         if req.app.receipt_page(&req.actor, outcome.revocation.id.as_str(), 0..0).await.is_ok() {
@@ -142,8 +142,8 @@ impl FormAction for RevokeKeyForm {
         Ok(Some(Review { revoked: Some(outcome), ..review }))
     }
 
-    async fn perform(req: &ConsoleRequest) -> PageResult {
-        let target = Self::target(req)?;
+    async fn perform(req: &ConsoleRequest) -> Result<Done> {
+        let target = Self::target(req).await?;
         // Make the user confirm an unknown fingerprint, so that a typo does not look like success.
         if target.fingerprint.is_some()
             && !req.input.has("unseen")
@@ -193,7 +193,129 @@ impl FormAction for OffboardForm {
         Ok(Some(Review { revoked: Some(outcome), ..review }))
     }
 
-    async fn perform(req: &ConsoleRequest) -> PageResult {
+    async fn perform(req: &ConsoleRequest) -> Result<Done> {
         revoke_and_show(req, &Self::target(req)?).await
+    }
+}
+
+/// Suspends the person in the path, or removes them.
+pub struct StopPersonForm<const IS_REMOVAL: bool>;
+
+fn stop(req: &ConsoleRequest) -> Result<(&str, StopPerson)> {
+    Ok((
+        req.input.text("person"),
+        StopPerson { reason: req.input.optional("reason")?, dry_run: None },
+    ))
+}
+
+impl<const IS_REMOVAL: bool> FormAction for StopPersonForm<IS_REMOVAL> {
+    async fn form(req: &ConsoleRequest) -> Result<Form> {
+        req.actor.authorize(Action::ManagePeople)?;
+        let name = req.app.person(&req.actor, req.input.text("person")).await?.name;
+        let (verb, intro) = match IS_REMOVAL {
+            true => {
+                ("Remove", "Their keys, tokens and grants end, and the name can be used again.")
+            }
+            false => ("Suspend", "Their keys, tokens and connections stop until they are resumed."),
+        };
+        let form = Form::removal(
+            format!("{verb} {name}"),
+            verb,
+            &[&"person", &verb.to_lowercase(), &name],
+            paths::person(&name),
+        );
+        Ok(Form { intro, fields: vec![Field::reason()], ..form })
+    }
+
+    async fn review(req: &ConsoleRequest) -> Result<Option<Review>> {
+        let (ConsoleRequest { app, actor, .. }, (name, request)) = (req, stop(req)?);
+        let filter =
+            AccessFilter { person: Some(req.input.required("person")?), ..Default::default() };
+        let (mut revoked, ends) = match IS_REMOVAL {
+            true => app.preview_removal(actor, RemovePerson(name, request), filter).await?,
+            false => {
+                let (suspended, ends) =
+                    app.preview_removal(actor, SuspendPerson(name, request), filter).await?;
+                (suspended.revocation, ends)
+            }
+        };
+        let keys = BTreeSet::from_iter(revoked.keys.iter().map(|ban| ban.fingerprint));
+        let review = Review {
+            summary: format!("This bans {} on every node.", show::count(keys.len() as u64, "key")),
+            facts: Facts::default()
+                .with("Person", name)
+                .maybe("Reason", revoked.revocation.reason.as_ref()),
+            warnings: std::mem::take(&mut revoked.warnings),
+            revoked: Some(revoked),
+            ..Review::default()
+        };
+        Ok(Some(review.ending(ends)))
+    }
+
+    async fn perform(req: &ConsoleRequest) -> Result<Done> {
+        let (name, request) = stop(req)?;
+        let (title, revoked) = match IS_REMOVAL {
+            true => ("Person removed", req.run(RemovePerson(name, request)).await?),
+            false => ("Person suspended", req.run(SuspendPerson(name, request)).await?.revocation),
+        };
+        Ok(Done::shown_at(title, paths::receipt(&revoked.revocation.id)))
+    }
+}
+
+pub struct LiftForm;
+
+impl LiftForm {
+    fn change(req: &ConsoleRequest) -> Result<LiftRevocation<'_>> {
+        let request = Lift {
+            reason: req.input.required("reason")?,
+            keep_keys: Some(req.input.has("keep_keys")),
+        };
+        Ok(LiftRevocation(req.input.text("id"), request))
+    }
+}
+
+impl FormAction for LiftForm {
+    async fn form(req: &ConsoleRequest) -> Result<Form> {
+        req.actor.authorize(Action::LiftRevocation)?;
+        let revocation =
+            req.app.receipt_page(&req.actor, req.input.text("id"), 0..0).await?.revocation;
+        let reason =
+            Field::line("reason", "Reason").hint("Why the key is safe after all.").required();
+        let keep = Field::check("keep_keys", "Keep their old keys banned")
+            .hint("They may then have new ones.");
+        Ok(Form {
+            title: "Lift a revocation".into(),
+            intro: "Its keys can be granted again. Their own grants stay removed.",
+            button_label: "Lift",
+            fields: [reason].into_iter().chain(revocation.binds_person.then_some(keep)).collect(),
+            cli_args: cli_args(&[&"revocation", &"lift", &revocation.id]),
+            cancel: paths::receipt(&revocation.id),
+            ..Form::default()
+        })
+    }
+
+    async fn review(req: &ConsoleRequest) -> Result<Option<Review>> {
+        let (lifted, review) = Review::of(req, Self::change(req)?).await?;
+        let advice = match lifted.person.is_some() && lifted.scope().is_none() {
+            true => {
+                "If they are a person of the service, they stay suspended until you resume them."
+            }
+            false => {
+                "A copy of the key in a key file works again, and so does a grant to its person."
+            }
+        };
+        let facts = Facts::default()
+            .maybe("Fingerprint", lifted.fingerprint)
+            .maybe("Person", lifted.person.as_ref())
+            .with("Banned in", lifted.scope_in_words())
+            .maybe("Revoked for", lifted.reason.as_ref());
+        Ok(Some(Review { advice, facts, ..review }))
+    }
+
+    async fn perform(req: &ConsoleRequest) -> Result<Done> {
+        Ok(Done::shown_at(
+            "Revocation lifted",
+            paths::receipt(req.run(Self::change(req)?).await?.id),
+        ))
     }
 }

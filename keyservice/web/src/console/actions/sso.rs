@@ -4,7 +4,7 @@ use keyvouch_api::sso::{SetSso, Sso, parse_allow};
 use keyvouch_core::sso::holding::{ConfirmRefusals, DismissRefusals};
 use keyvouch_core::sso::settings::RemoveSso;
 
-use super::{DonePage, Form, FormAction, Review, cli_args};
+use super::{Form, FormAction, Review, cli_args};
 use crate::console::field::{Control, words};
 use crate::console::pages::sso::current;
 use crate::console::prelude::*;
@@ -45,7 +45,7 @@ impl FormAction for SsoForm {
         })
     }
 
-    async fn perform(req: &ConsoleRequest) -> PageResult {
+    async fn perform(req: &ConsoleRequest) -> Result<Done> {
         let input = &req.input;
         let rules = input.text("allow").lines().filter(|line| !line.trim().is_empty());
         let request = SetSso {
@@ -67,32 +67,19 @@ impl FormAction for SsoForm {
             Ok(tested) => ("The provider answers, and accepts the client.", tested.warnings),
             Err(error) => ("Nobody can sign in with them yet.", vec![error.to_string()]),
         };
-        let done = DonePage {
-            title: "Settings saved",
-            summary: summary.into(),
-            warnings,
-            secrets: sso
-                .redirect_uris
-                .into_iter()
-                .map(|uri| ("Register this redirect URI at the provider", uri))
-                .collect(),
-            links: vec![("See the settings".into(), PAGE.into())],
-        };
-        req.show(done.title, done)
+        let done =
+            Done::new("Settings saved", summary).warnings(warnings).link("See the settings", PAGE);
+        Ok(sso
+            .redirect_uris
+            .iter()
+            .fold(done, |done, uri| done.text("Register this redirect URI at the provider", uri)))
     }
 }
 
 /// A form that has no fields, and so opens at its review.
 fn question(req: &ConsoleRequest, title: &'static str, command: &str) -> Result<Form> {
     req.actor.authorize(Action::ManageSso)?;
-    Ok(Form {
-        title: title.into(),
-        button_label: title,
-        is_destructive: true,
-        cli_args: cli_args(&[&"sso", &command]),
-        cancel: PAGE.into(),
-        ..Form::default()
-    })
+    Ok(Form::removal(title, title, &[&"sso", &command], PAGE))
 }
 
 pub struct RemoveSsoForm;
@@ -112,9 +99,9 @@ impl FormAction for RemoveSsoForm {
         }))
     }
 
-    async fn perform(req: &ConsoleRequest) -> PageResult {
+    async fn perform(req: &ConsoleRequest) -> Result<Done> {
         req.run(RemoveSso).await?;
-        redirect(PAGE)
+        Ok(Done::shown_at("Provider removed", PAGE))
     }
 }
 
@@ -135,9 +122,9 @@ impl FormAction for ConfirmRefusalsForm {
         }))
     }
 
-    async fn perform(req: &ConsoleRequest) -> PageResult {
+    async fn perform(req: &ConsoleRequest) -> Result<Done> {
         req.run(ConfirmRefusals).await?;
-        redirect(PAGE)
+        Ok(Done::shown_at("Refusals confirmed", PAGE))
     }
 }
 
@@ -161,8 +148,8 @@ impl FormAction for DismissRefusalsForm {
         }))
     }
 
-    async fn perform(req: &ConsoleRequest) -> PageResult {
+    async fn perform(req: &ConsoleRequest) -> Result<Done> {
         req.run(DismissRefusals).await?;
-        redirect(PAGE)
+        Ok(Done::shown_at("Refusals dismissed", PAGE))
     }
 }

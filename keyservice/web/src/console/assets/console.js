@@ -1,4 +1,4 @@
-// Adds copy buttons, the "/" shortcut for the search box, and live updates of receipts.
+// Adds copy buttons, the "/" shortcut for the search box, live updates of receipts, and safe reloads.
 // Every page also works without this script.
 
 /** @param {Element} box */
@@ -65,3 +65,6 @@ async function followReceipt() {
 document.querySelectorAll(".copyable").forEach(addCopyButton);
 document.addEventListener("keydown", focusSearch);
 if (document.querySelector("[data-changing]")) followReceipt();
+// Some pages answer a POST directly, such as the review of an import that is too long for an address.
+// After this, reloading one or coming back to it opens its form anew, with no question from the browser.
+history.replaceState(null, "", location.href);

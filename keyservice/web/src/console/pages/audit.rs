@@ -1,7 +1,8 @@
 //! The audit trail, newest first.
 
-use keylist::{Span, Time, printable};
+use keylist::{Time, printable};
 use keyvouch_api::audit::AuditFilter;
+use keyvouch_api::past;
 use keyvouch_core::audit::sql::Entry;
 use serde_json::Value;
 
@@ -38,35 +39,17 @@ pub async fn show(req: ConsoleRequest) -> PageResult {
     ];
     let filter = Fields::fill(fields, &req.input, refusal.as_ref());
     let words = ["keyvouch", "audit", "list"].map(String::from).into_iter().chain(filter.flags());
-    let mut words = Vec::from_iter(words);
-    // The CLI needs a time where the form takes a date.
-    for index in 1..words.len() {
-        if let Some(at) = on_day(words[index - 1].trim_start_matches('-'), &words[index]) {
-            words[index] = at.to_string();
-        }
-    }
-    let command = show::command(&words);
+    let command = show::command(&Vec::from_iter(words));
     let page = AuditPage { req: &req, command, filter, records };
     with_status(refusal.as_ref(), req.show("Audit trail", page))
 }
 
-/// Reads a date as the start of that UTC day for `since`, and as its end for `until`.
-fn on_day(field: &str, date: &str) -> Option<Time> {
-    let time = match field {
-        "since" => "00:00:00",
-        "until" => "23:59:59.999",
-        _ => return None,
-    };
-    format!("{date}T{time}Z").parse().ok().filter(|_| date.len() == "2030-01-31".len())
-}
-
 fn filter(input: &Input, now: Time) -> Result<AuditFilter> {
-    let time = |name| {
-        let text = input.text(name);
-        let age = text.parse::<Span>().ok();
-        let time = age.map(|age| now - age).or_else(|| on_day(name, text).or(text.parse().ok()));
-        let hint = "must be an age such as `7d`, a date such as `2030-01-31`, or an RFC 3339 time";
-        input.has(name).then(|| time.ok_or_else(|| Error::invalid(name, hint))).transpose()
+    let time = |name, read: fn(&str, Time) -> Result<Time, keylist::Invalid>| {
+        input
+            .has(name)
+            .then(|| read(input.text(name), now).map_err(|error| Error::invalid(name, error)))
+            .transpose()
     };
     Ok(AuditFilter {
         cluster: input.optional("cluster")?,
@@ -74,8 +57,8 @@ fn filter(input: &Input, now: Time) -> Result<AuditFilter> {
         action: input.optional("action")?,
         about: input.optional("about")?,
         person: input.optional("person")?,
-        since: time("since")?,
-        until: time("until")?,
+        since: time("since", past::since)?,
+        until: time("until", past::until)?,
         ..Default::default()
     })
 }

@@ -7,6 +7,7 @@ use keyvouch_api::health::ClusterHealth;
 use keyvouch_api::join_tokens::JoinToken;
 use keyvouch_api::keys::KeyGrant;
 use keyvouch_api::{Cursor, Paging};
+use keyvouch_core::access::map::{AccessMap, Entered, Holder};
 use keyvouch_core::health::sql::{DriftingNode, ListedNode};
 use keyvouch_core::keys::pages::KeyGrantFilter;
 use keyvouch_core::logins::activity::Activity;
@@ -17,14 +18,16 @@ use crate::console::charts::{Chart, Marks};
 use crate::console::prelude::*;
 
 /// The tabs, as (label, path suffix).
-const TABS: [(&str, &str); 7] = [
+const TABS: [(&str, &str); 9] = [
     ("Nodes", ""),
+    ("Map", "/map"),
     ("Who can get in", "/access"),
-    ("Keys", "/keys"),
     ("Grants", "/grants"),
+    ("Keys", "/keys"),
     ("Logins", "/logins"),
     ("Drift", "/drift"),
     ("Join tokens", "/join-tokens"),
+    ("Settings", "/settings"),
 ];
 
 struct Tab {
@@ -178,4 +181,41 @@ pub async fn join_tokens(req: ConsoleRequest) -> PageResult {
     let tokens = req.app.join_tokens(&req.actor, req.cluster(), req.input.paging()?).await?;
     let rules = req.app.join_rules(&req.actor, req.cluster(), Default::default()).await?.items;
     req.show(tab.title(), JoinTokensTab { req: &req, tab, tokens, rules })
+}
+
+#[derive(Template)]
+#[template(path = "cluster/map.html")]
+struct MapTab<'a> {
+    req: &'a ConsoleRequest,
+    tab: Tab,
+    map: AccessMap,
+    /// The name of each of its columns.
+    headings: Vec<String>,
+}
+
+pub async fn map(req: ConsoleRequest) -> PageResult {
+    let tab = Tab::open(&req, "Map").await?;
+    let map = req.app.access_map(&req.actor, req.cluster(), req.input.optional("by")?).await?;
+    let headings = Vec::from_iter(map.columns.iter().map(|column| {
+        match map.label.as_ref().zip(column.value.as_ref()) {
+            Some((key, value)) => format!("{key}={value}"),
+            None if map.columns.len() == 1 => "All nodes".into(),
+            None => "Other nodes".into(),
+        }
+    }));
+    req.show(tab.title(), MapTab { req: &req, tab, map, headings })
+}
+
+#[derive(Template)]
+#[template(path = "cluster/settings.html")]
+struct SettingsTab<'a> {
+    req: &'a ConsoleRequest,
+    tab: Tab,
+    ssh: Facts,
+}
+
+pub async fn settings(req: ConsoleRequest) -> PageResult {
+    let tab = Tab::open(&req, "Settings").await?;
+    let ssh = Facts::of_ssh_settings(&req.app.ssh_settings(&req.actor, req.cluster()).await?);
+    req.show(tab.title(), SettingsTab { req: &req, tab, ssh })
 }

@@ -1,7 +1,7 @@
 //! "Why was I refused?": why a node admits or refuses a pasted key. The form is a POST, to keep keys
 //! out of URLs. A node's page has it too.
 
-use keylist::{Line, Name};
+use keylist::Name;
 use keyvouch_api::access::{Explanation, Question};
 
 use crate::console::field::{Control, attach_to_field};
@@ -29,11 +29,19 @@ struct ExplainPage<'a> {
 }
 
 pub async fn show(req: ConsoleRequest) -> PageResult {
-    render(&req, None)
+    render(&req, answer(&req).await)
 }
 
 pub async fn submit(req: ConsoleRequest) -> PageResult {
-    render(&req, Some(ask(&req).await))
+    match req.draft_address()? {
+        Some(address) => redirect(&address),
+        None => show(req).await,
+    }
+}
+
+/// `None` until the form has been sent.
+pub async fn answer(req: &ConsoleRequest) -> Option<Result<Explanation>> {
+    if req.input.is_sent { Some(ask(req).await) } else { None }
 }
 
 fn render(req: &ConsoleRequest, answer: Option<Result<Explanation>>) -> PageResult {
@@ -46,13 +54,10 @@ fn render(req: &ConsoleRequest, answer: Option<Result<Explanation>>) -> PageResu
     with_status(refusal.as_ref(), req.show("Explain a login", ExplainPage { form }))
 }
 
-pub async fn ask(req: &ConsoleRequest) -> Result<Explanation> {
+async fn ask(req: &ConsoleRequest) -> Result<Explanation> {
     let node: Name = req.input.required("node")?;
     let account = req.input.required("account")?;
-    let (fingerprint, public_key) = req.input.fingerprint_or_key("key")?;
-    if let Some(key) = &public_key {
-        Line::parse(key).map_err(|error| Error::invalid("key", error))?;
-    }
+    let (fingerprint, public_key) = req.key("key", false).await?.fields();
     let question = Question {
         cluster: req.input.optional("cluster")?,
         account: Some(account),
@@ -79,10 +84,12 @@ impl<'a> Explain<'a> {
         };
         fields.push(Field::line("account", "Account").required());
         fields.push(
-            Field::new(Control::Area, "key", "Public key, certificate or fingerprint").required(),
+            Field::new(Control::Area, "key", "Key")
+                .hint("A public key or certificate, a fingerprint, or a log line with one.")
+                .required(),
         );
         let asked = answer.as_ref();
-        let key = asked.filter(|_| req.input.text("key").starts_with("SHA256:"));
+        let key = asked.filter(|_| !req.input.text("key").contains(" AAAA"));
         let key = key.map_or("KEY.pub".into(), |answer| answer.fingerprint.to_string());
         let account = asked.map_or("ACCOUNT", |answer| answer.account.as_str());
         let name = node.or(asked.map(|answer| &answer.node)).map_or("NODE", Name::as_str);

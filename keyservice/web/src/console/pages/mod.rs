@@ -1,6 +1,7 @@
 //! Read-only pages.
 
 pub mod audit;
+pub mod bots;
 pub mod cluster;
 pub mod explain;
 pub mod grant;
@@ -13,6 +14,7 @@ pub mod review;
 pub mod revocations;
 pub mod search;
 pub mod sso;
+pub mod team;
 pub mod webhooks;
 
 /// How many logins the page of a node, a person or a key shows.

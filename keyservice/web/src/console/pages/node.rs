@@ -1,14 +1,13 @@
 //! A node's page: its state, who can log in, and why it admits or refuses a key.
 
 use keylist::head::NodeStatus;
-use keyvouch_api::access::Explanation;
 use keyvouch_api::drift::{DriftFilter, NodeDrift, StrayState};
 use keyvouch_api::nodes::Node;
 use keyvouch_core::logins::activity::Activity;
 use keyvouch_core::logins::activity_sql::LoginsOf;
 
 use super::RECENT_LOGINS;
-use super::explain::{Explain, ask};
+use super::explain::{Explain, answer};
 use crate::console::charts::Chart;
 use crate::console::prelude::*;
 
@@ -24,15 +23,15 @@ struct NodePage<'a> {
     explain: Explain<'a>,
 }
 
-pub async fn show(req: ConsoleRequest) -> PageResult {
-    render(&req, None).await
-}
-
 pub async fn explain(req: ConsoleRequest) -> PageResult {
-    render(&req, Some(ask(&req).await)).await
+    match req.draft_address()? {
+        Some(address) => redirect(&address),
+        None => show(req).await,
+    }
 }
 
-async fn render(req: &ConsoleRequest, answer: Option<Result<Explanation>>) -> PageResult {
+pub async fn show(req: ConsoleRequest) -> PageResult {
+    let req = &req;
     let ConsoleRequest { app, actor, .. } = req;
     let cluster = req.cluster();
     let node = app.node(actor, cluster, req.input.text("node")).await?;
@@ -47,7 +46,7 @@ async fn render(req: &ConsoleRequest, answer: Option<Result<Explanation>>) -> Pa
     let filter = AccessFilter { node: id(), ..req.in_cluster()? };
     let logins = LoginsOf::Node(node.id.clone());
 
-    let mut explain = Explain::new(req, Vec::new(), Some(&node.name), answer);
+    let mut explain = Explain::new(req, Vec::new(), Some(&node.name), answer(req).await);
     let refusal = explain.refusal.take();
     let page = NodePage {
         req,

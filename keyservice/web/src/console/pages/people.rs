@@ -1,11 +1,9 @@
-//! The lists of people and of bots, a person's page, and "My keys".
+//! The list of people, a person's page, and "My keys".
 
 use keylist::PersonName;
 use keyvouch_api::Paging;
-use keyvouch_api::bots::Bot;
 use keyvouch_api::people::{Person, PersonFilter};
 use keyvouch_api::revocations::RevocationKind;
-use keyvouch_api::workloads::Issuer;
 use keyvouch_core::logins::activity::Activity;
 use keyvouch_core::logins::activity_sql::LoginsOf;
 use keyvouch_core::search::PersonProfile;
@@ -15,32 +13,19 @@ use crate::console::charts::Chart;
 use crate::console::prelude::*;
 
 #[derive(Template)]
-#[template(path = "people.html")]
+#[template(path = "team/people.html")]
 struct PeoplePage<'a> {
     req: &'a ConsoleRequest,
     people: Listing<Person>,
 }
 
 pub async fn list(req: ConsoleRequest) -> PageResult {
-    let group = req.input.optional("group")?;
+    if let Some(group) = req.input.optional::<keylist::Name>("group")? {
+        return redirect(&paths::group(group));
+    }
     let Paging { limit, after } = req.input.paging()?;
-    let filter = PersonFilter { group, limit, after };
+    let filter = PersonFilter { group: None, limit, after };
     req.show("People", PeoplePage { req: &req, people: req.app.people(&req.actor, filter).await? })
-}
-
-#[derive(Template)]
-#[template(path = "bots.html")]
-struct BotsPage<'a> {
-    req: &'a ConsoleRequest,
-    bots: Listing<Bot>,
-    issuers: Vec<Issuer>,
-}
-
-pub async fn bots(req: ConsoleRequest) -> PageResult {
-    let bots = req.app.bots(&req.actor, req.input.paging()?).await?;
-    let all = Paging { limit: Some(keyvouch_api::limits::PAGE), after: None };
-    let issuers = req.app.issuers(&req.actor, all).await?.items;
-    req.show("Bots", BotsPage { req: &req, bots, issuers })
 }
 
 #[derive(Template)]

@@ -4,7 +4,7 @@ use keylist::Name;
 use keylist::head::NodeStatus;
 use keyvouch_api::Cursor;
 use keyvouch_api::made::Made;
-use keyvouch_api::revocations::{Cause, Obstacle, Receipt, Revocation, Standing};
+use keyvouch_api::revocations::{Cause, Obstacle, Receipt, Revocation, RevocationKind, Standing};
 use keyvouch_core::revocations::follow_up::FollowUp;
 
 use crate::console::charts::Marks;
@@ -40,10 +40,17 @@ struct ReceiptPage<'a> {
 }
 
 pub async fn receipt(req: ConsoleRequest) -> PageResult {
-    let first = req.input.after()?.map_or(0, |cursor| cursor.number.unsigned_abs());
-    let end = first + ROWS as u64;
-    let receipt = req.app.receipt_page(&req.actor, req.input.text("id"), first..end).await?;
-    let pending = receipt.nodes_total - receipt.nodes_confirmed;
+    let page_from =
+        |first| req.app.receipt_page(&req.actor, req.input.text("id"), first..first + ROWS as u64);
+    let mut first = req.input.after()?.map_or(0, |cursor| cursor.number.unsigned_abs());
+    let mut receipt = page_from(first).await?;
+    // As nodes confirm, the later pages run empty. They then show the last one that is not.
+    if first > 0 && receipt.pending.is_empty() {
+        let last = (receipt.nodes_total - receipt.nodes_confirmed).saturating_sub(1);
+        first = last - last % ROWS as u64;
+        receipt = page_from(first).await?;
+    }
+    let (end, pending) = (first + ROWS as u64, receipt.nodes_total - receipt.nodes_confirmed);
     let FollowUp { still_works, made, bot_tokens, .. } =
         req.app.follow_up(&req.actor, &receipt).await?;
     let page = ReceiptPage {

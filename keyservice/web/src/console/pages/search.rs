@@ -1,7 +1,8 @@
 //! The search box. It uses POST, so that a secret pasted by mistake never appears in a URL.
 
-use keylist::{Fingerprint, Line, Note};
+use keylist::Note;
 use keyvouch_api::search::{Found, FoundNode};
+use keyvouch_import::named_key;
 
 use crate::console::prelude::*;
 
@@ -16,21 +17,18 @@ pub async fn submit(req: ConsoleRequest) -> PageResult {
     req.actor.authorize(Action::ViewAnyCluster)?;
     let text = req.input.text("q");
     let refuse = |cause: keylist::Invalid| Error::new(Code::Invalid, cause.0);
-    keylist::refuse_private_key(text).map_err(refuse)?;
+    let key = named_key::read(text);
     if text.split(|c: char| !c.is_ascii_graphic() || "/=".contains(c)).any(is_secret) {
         return Err(Error::new(Code::Invalid, "that is a token, which must stay secret")
             .hint("search for a name or a key"));
     }
-    // The text may be a line from sshd's log or `ssh-keygen -l`, so try each word.
-    let fingerprint = text.split_whitespace().find_map(|word| word.parse::<Fingerprint>().ok());
-    let path = match (Line::parse(text), fingerprint) {
-        (Ok(line), _) => paths::key(line.offer.fingerprint()),
-        (Err(_), Some(fingerprint)) => paths::key(fingerprint),
-        (Err(cause), None) if text.contains(" AAAA") => return Err(refuse(cause)),
-        (Err(_), None) => {
-            let text: Note = text.parse().map_err(refuse)?;
-            format!("/console/search?q={}", paths::encoded(text))
+    let path = match key {
+        Ok(Some(key)) => paths::key(key.fingerprint),
+        // The start of a fingerprint is not a whole one, but can be searched for.
+        Err(cause) if !text.starts_with("SHA256:") || text.contains(char::is_whitespace) => {
+            return Err(refuse(cause));
         }
+        _ => format!("/console/search?q={}", paths::encoded(text.parse::<Note>().map_err(refuse)?)),
     };
     redirect(&path)
 }
@@ -38,7 +36,7 @@ pub async fn submit(req: ConsoleRequest) -> PageResult {
 /// Whether `word` looks like a token, an invitation or a link secret: long, with a `kv` prefix.
 fn is_secret(word: &str) -> bool {
     word.len() > 60
-        && ["kva", "kvs", "kvc", "kvi", "kvj"].iter().any(|start| word.starts_with(start))
+        && ["kva", "kvb", "kvs", "kvc", "kvi", "kvj"].iter().any(|start| word.starts_with(start))
 }
 
 pub async fn show(req: ConsoleRequest) -> PageResult {

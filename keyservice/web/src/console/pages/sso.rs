@@ -5,7 +5,7 @@ use keyvouch_api::sso::Sso;
 use crate::console::prelude::*;
 
 #[derive(Template)]
-#[template(path = "sso.html")]
+#[template(path = "team/sso.html")]
 struct SsoPage<'a> {
     req: &'a ConsoleRequest,
     sso: Option<Sso>,

@@ -3,6 +3,7 @@
 mod contents;
 mod helper;
 mod service;
+mod upgrade;
 
 use std::fs;
 use std::path::{Path, PathBuf};

@@ -11,7 +11,7 @@ use crate::support::team::text;
 
 /// A restore ends sign-ins and invitations, and builds the lists and their history anew.
 const OTHER_TABLES: &str = "audit audit_clusters audit_summaries changes console_sign_ins ended_grants invitations merged_records \
-    next_credentials observations pages service sign_ins sso_requests used_challenges";
+    next_credentials observations pages sent_forms service sign_ins sso_requests used_challenges";
 /// Generations, the order of rows across tables, what nodes report, how far events have been told, and what the identity provider
 /// last answered.
 const OTHER_COLUMNS: [(&str, &str); 9] = [

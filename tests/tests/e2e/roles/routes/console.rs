@@ -50,7 +50,8 @@ fn each_route_of_the_console_admits_exactly_those_who_hold_what_it_needs() {
         }
     }));
     let call = |visitor: &Visitor, route: &Route| {
-        let path = fill(route.path);
+        // Only an admin may rotate another's token.
+        let path = fill(&route.path.replace("/tokens/{id}/rotate", "/tokens/{spare}/rotate"));
         if route.method == "GET" {
             return visitor.get(&(path + route.input));
         }
@@ -68,7 +69,8 @@ fn each_route_of_the_console_admits_exactly_those_who_hold_what_it_needs() {
                 let answer = call(visitor, &route);
                 let is_sent_away = answer.header("location").split("?to=").next()
                     == Some("/console/sign-in")
-                    && answer.header("set-cookie").is_empty();
+                    && answer.header("set-cookie").is_empty()
+                    || answer.status == 401 && answer.text().contains("Nothing was done");
                 let is_gone = route.path.ends_with("/remove") && route.method == "POST" && turn > 0;
                 let is_right = match answer.status {
                     404 if !is_allowed => route.path.starts_with("/console/requests/"),
@@ -77,7 +79,11 @@ fn each_route_of_the_console_admits_exactly_those_who_hold_what_it_needs() {
                     401 | 403 | 429 | 503 => {
                         route.need == "nothing" && route.path.contains("/sso/")
                     }
-                    404 => is_gone || route.path.ends_with("missing}"),
+                    404 => {
+                        is_gone
+                            || route.path.ends_with("missing}")
+                            || route.path.ends_with("{ticket}")
+                    }
                     status => !is_sent_away && [200, 303, 409].contains(&status),
                 };
                 if !is_right {

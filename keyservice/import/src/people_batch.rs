@@ -1,43 +1,103 @@
-//! Merges the rows of all files of `keyvouch person import` into one for each person.
+//! The rows of all files of an import of people, merged into one for each person, as one request.
 
 use std::collections::HashMap;
-use std::path::PathBuf;
 
-use keylist::Line;
-use keyvouch_api::limits;
-use keyvouch_import::people::{self, Row, Standing};
-use keyvouch_import::{Level, Removals};
+use keylist::{Line, PersonName};
+use keyvouch_api::ItemProblem;
+use keyvouch_api::import::{ImportPeople, ImportedPeople, NewPerson};
 
-use crate::key_file;
-use crate::remarks::{FileLine, FileRemarks};
-use crate::time::now;
+use crate::file_remarks::{FileLine, FileRemarks};
+use crate::people::{FoundPeople, Row, Standing};
+use crate::{Level, Removals, Unreadable};
 
-pub struct Merged {
-    pub at: FileLine,
-    pub row: Row,
-    /// Where each of the row's keys stands.
-    pub key_lines: Vec<FileLine>,
+pub struct PeopleBatch {
+    /// In the order of the request's people.
+    people: Vec<Merged>,
+    pub remarks: FileRemarks,
+    /// An import that must fail is a dry run, which gets the service's errors too.
+    pub request: ImportPeople,
 }
 
-pub fn read(
-    files: &[PathBuf],
-    ignored_fields: &[String],
+impl PeopleBatch {
+    /// `files` has each file's name, and what was read from it.
+    pub fn new(
+        files: impl IntoIterator<Item = (String, Result<FoundPeople, Unreadable>)>,
+        dry_run: bool,
+        skip_invalid: bool,
+    ) -> Self {
+        let mut remarks = FileRemarks::default();
+        let (mut people, mut leavers, mut leavers_keys) = (Vec::new(), Vec::new(), Vec::new());
+        for person in merge(files, &mut remarks) {
+            let Row { name, keys, standing, .. } = &person.row;
+            match standing {
+                Standing::Active => people.push(person),
+                Standing::Refused => {}
+                Standing::Left(why) => {
+                    remarks.add(person.at, Level::Skipped, format!("{name} has left: {why}"));
+                    leavers.extend(person.names().flat_map(|name| name.parse::<PersonName>()));
+                    let keys = keys.iter().flat_map(|(_, line)| Line::parse(line));
+                    leavers_keys.extend(keys.map(|line| line.offer.fingerprint()));
+                }
+            }
+        }
+        let new = |Merged { row, .. }: &Merged| NewPerson {
+            name: row.name.clone(),
+            login: row.login.clone(),
+            groups: row.groups.clone(),
+            keys: row.keys.iter().map(|(_, key)| key.clone()).collect(),
+            expires_at: row.expires_at,
+        };
+        let request = ImportPeople {
+            people: people.iter().map(new).collect(),
+            leavers,
+            leavers_keys,
+            dry_run: dry_run || remarks.must_fail(skip_invalid),
+            skip_invalid,
+        };
+        Self { people, remarks, request }
+    }
+
+    pub fn add_reply(&mut self, reply: &ImportedPeople) {
+        self.add_problems(Level::Error, &reply.refused);
+        self.add_problems(Level::Skipped, &reply.skipped);
+        self.add_problems(Level::Warning, &reply.warnings);
+    }
+
+    pub fn add_problems(&mut self, level: Level, items: &[ItemProblem]) {
+        for ItemProblem { index, field, explanation, detail, .. } in items {
+            let Some(person) = self.people.get(*index) else { continue };
+            let key = field.as_ref().and_then(|field| {
+                field.strip_prefix("keys[")?.strip_suffix(']')?.parse::<usize>().ok()
+            });
+            let at = key.and_then(|key| person.key_lines.get(key)).unwrap_or(&person.at);
+            self.remarks.add(*at, level, explanation.as_ref().unwrap_or(detail).clone());
+        }
+    }
+}
+
+struct Merged {
+    at: FileLine,
+    row: Row,
+    /// Where each of the row's keys stands.
+    key_lines: Vec<FileLine>,
+}
+
+fn merge(
+    files: impl IntoIterator<Item = (String, Result<FoundPeople, Unreadable>)>,
     remarks: &mut FileRemarks,
 ) -> Vec<Merged> {
     let (mut people, mut places, mut removals) =
         (Vec::<Merged>::new(), HashMap::new(), Removals::default());
-    for path in files {
-        let found = key_file::bytes(path, limits::IMPORT_BODY)
-            .and_then(|bytes| people::read(&bytes, ignored_fields, now()));
+    for (name, found) in files {
         let mut found = match found {
             Ok(found) => found,
             Err(error) => {
-                remarks.refuse_file(key_file::name(path), error, false);
+                remarks.refuse_file(name, error, false);
                 continue;
             }
         };
         removals.take_from(&mut found.remarks.removals);
-        let file = remarks.add_file(key_file::name(path), found.remarks);
+        let file = remarks.add_file(name, found.remarks);
         for row in found.rows {
             let key_lines = row.keys.iter().map(|(line, _)| (file, *line)).collect();
             let person = Merged { at: (file, row.line), row, key_lines };
@@ -103,7 +163,7 @@ fn differs<T: PartialEq>(own: &mut Option<T>, other: Option<T>) -> bool {
 
 impl Merged {
     /// The name, the login and the e-mail address.
-    pub fn names(&self) -> impl Iterator<Item = &str> {
+    fn names(&self) -> impl Iterator<Item = &str> {
         let Row { name, login, email, .. } = &self.row;
         [Some(name.as_str()), login.as_ref().map(|login| login.as_str()), email.as_deref()]
             .into_iter()

@@ -1,11 +1,9 @@
-//! The errors and warnings of an import, printed as `file:line: cause`.
+//! The errors and warnings of an import, told as `file:line: cause`.
 
-use anyhow::{Result, bail};
 use keyvouch_api::limits::IMPORT_ERRORS;
-use keyvouch_import::{Level, Remarks, Unreadable};
 use serde::Serialize;
 
-use crate::output::{count, note};
+use crate::{Level, Remarks, Unreadable};
 
 /// A file's index, and a line number.
 pub type FileLine = (usize, usize);
@@ -17,7 +15,7 @@ pub struct FileRemarks {
     /// By level, with those that are not listed.
     counts: [usize; 4],
     /// Whether there is an error that `--skip-invalid` does not cover.
-    has_fatal_error: bool,
+    pub has_fatal_error: bool,
     has_unread_key: bool,
 }
 
@@ -72,8 +70,8 @@ impl FileRemarks {
         self.has_fatal_error || self.count(Level::Error) > 0 && !skip_invalid
     }
 
-    /// Prints them in the order of the files. Errors and warnings past the limit are only counted.
-    pub fn print(&mut self) {
+    /// One line for each, in the order of the files. Errors and warnings past the limit are only counted.
+    pub fn lines(&mut self) -> Vec<String> {
         self.listed.sort_by_key(|(at, ..)| *at);
         let mut shown = [0; 4];
         self.listed.retain(|(_, level, _)| {
@@ -81,6 +79,7 @@ impl FileRemarks {
             shown[*level as usize] += usize::from(is_shown);
             is_shown
         });
+        let mut lines = Vec::new();
         for RemarkReport { file, line, level, text } in self.reports() {
             let level = match level {
                 Level::Error => "",
@@ -89,14 +88,15 @@ impl FileRemarks {
                 Level::Note => "note: ",
             };
             let line = line.map(|line| format!(":{line}")).unwrap_or_default();
-            note(format!("{file}{line}: {level}{text}"));
+            lines.push(format!("{file}{line}: {level}{text}"));
         }
         for (level, noun) in [(Level::Error, "more error"), (Level::Warning, "more warning")] {
             let more = self.count(level) - shown[level as usize];
             if more > 0 {
-                note(format!("... and {}.", count(more, noun)));
+                lines.push(format!("... and {more} {noun}{}.", if more == 1 { "" } else { "s" }));
             }
         }
+        lines
     }
 
     pub fn reports(&self) -> Vec<RemarkReport<'_>> {
@@ -107,12 +107,5 @@ impl FileRemarks {
             text,
         });
         listed.collect()
-    }
-
-    /// The error with which an import ends that had errors.
-    pub fn fail<T>(&self) -> Result<T> {
-        let hint = if self.has_fatal_error { "leave that file out" } else { "give --skip-invalid" };
-        let errors = count(self.count(Level::Error), "error");
-        bail!("{errors}, so nothing was imported; fix what is listed above, or {hint}")
     }
 }
