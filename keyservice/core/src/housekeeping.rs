@@ -19,7 +19,7 @@ const SAVE_TIME_EVERY: Duration = Duration::from_secs(5);
 impl Service {
     /// Runs the background tasks forever. A task that fails logs the error and runs again later.
     pub async fn run_background_tasks(&self) {
-        let Fleet { nodes, history, reports, queues, .. } = &self.fleet;
+        let Fleet { nodes, history, pages, reports, queues, .. } = &self.fleet;
         let logged_warnings = AtomicUsize::new(0);
         tokio::join!(
             every(Duration::from_millis(200), || self.catch_up()),
@@ -32,6 +32,7 @@ impl Service {
             self.follow_clusters(),
             nodes.serve(),
             history.serve(),
+            pages.serve(),
             reports.keep_saving(),
             queues.signers.serve(|()| 0, |signers| self.catch_up_for(signers)),
             queues.join_tokens.serve(|_| 1, |secrets| self.find_join_tokens(secrets)),

@@ -42,7 +42,7 @@ pub struct Fleet {
     pub(crate) clusters: Arc<clusters::Clusters>,
     pub(crate) nodes: nodes::Nodes,
     pub(crate) history: history::History,
-    pages: pages::PageCache,
+    pub(crate) pages: pages::PageCache,
     removed: removed::RemovedLists,
     pub(crate) reports: reports::Reports,
     pub(crate) queues: Queues,

@@ -1,22 +1,25 @@
 //! Serving list pages. When all nodes wake for a change, its pages are read and serialized once.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
-use keylist::Digest;
 use keylist::limits::PAGES_PER_REQUEST;
 use keylist::list::children;
 use keylist::protocol::{PageBytes, PagesReply, PagesRequest};
+use keylist::{Digest, Name};
 use keyvouch_api::limits;
 use moka::policy::EvictionPolicy;
 use moka::sync::Cache;
 
+use super::queue::{Answers, Queue};
 use crate::clusters::sql::ClusterRow;
 use crate::db::Store;
 use crate::error::Result;
 
 /// A cluster's `seq`, the root digest of its latest list, and the root digest of a node's list.
 type Difference = (i64, Digest, Option<Digest>);
+
+type Found = HashMap<Digest, Arc<[u8]>>;
 
 /// Base64 needs no escaping, and looking for that would take as long as all the rest.
 pub(super) fn as_json(pages: &[PageBytes]) -> Arc<str> {
@@ -28,7 +31,8 @@ pub struct PageCache {
     store: Arc<Store>,
     /// The cache key includes the cluster's `seq`, so a node cannot read another cluster's page.
     pages: Cache<(i64, Digest), Arc<[u8]>>,
-    loading: tokio::sync::Mutex<()>,
+    /// Pages that are not cached. A list may change faster than they could be read one by one.
+    loads: Queue<((i64, Name), Vec<Digest>), Found>,
     changes: Cache<Difference, Arc<str>>,
     /// Locks that let one request find the changed pages while other requests wait for its result.
     comparing: Cache<Difference, Arc<tokio::sync::Mutex<()>>>,
@@ -43,7 +47,7 @@ impl PageCache {
         Self {
             store,
             pages: pages.max_capacity(64 << 20).build(),
-            loading: tokio::sync::Mutex::default(),
+            loads: Queue::default(),
             // Use LRU: the newest change matters most, however popular older ones were.
             changes: changes.max_capacity(16 << 20).eviction_policy(EvictionPolicy::lru()).build(),
             comparing: Cache::builder()
@@ -122,27 +126,59 @@ impl PageCache {
         &self,
         cluster: &ClusterRow,
         digests: &[Digest],
-    ) -> Result<HashMap<Digest, Arc<[u8]>>> {
-        let Self { pages: cache, loading, .. } = self;
-        let cached = || -> HashMap<_, _> {
-            let page = |&digest| Some((digest, cache.get(&(cluster.seq, digest))?));
-            digests.iter().filter_map(page).collect()
-        };
-        let found = cached();
-        if digests.iter().all(|digest| found.contains_key(digest)) {
-            return Ok(found);
-        }
-        let _guard = loading.lock().await;
-        let mut found = cached();
-        let missing: Vec<_> =
-            digests.iter().filter(|digest| !found.contains_key(digest)).copied().collect();
-        for (digest, page) in
-            self.store.read_for_nodes().await?.pages(&cluster.name, &missing).await?
-        {
-            let page = Arc::<[u8]>::from(page);
-            cache.insert((cluster.seq, digest), page.clone());
-            found.insert(digest, page);
+    ) -> Result<Found> {
+        let (mut found, missing) = self.cached(cluster.seq, digests.iter().copied());
+        if !missing.is_empty() {
+            found.extend(self.loads.ask(((cluster.seq, cluster.name.clone()), missing)).await?);
         }
         Ok(found)
+    }
+
+    /// Also returns the digests that are not cached.
+    fn cached(&self, cluster: i64, digests: impl Iterator<Item = Digest>) -> (Found, Vec<Digest>) {
+        let (mut found, mut missing) = (Found::new(), Vec::new());
+        for digest in digests {
+            match self.pages.get(&(cluster, digest)) {
+                Some(page) => _ = found.insert(digest, page),
+                None => missing.push(digest),
+            }
+        }
+        (found, missing)
+    }
+
+    pub async fn serve(&self) {
+        self.loads.serve(|(_, digests)| digests.len(), |asked| self.load(asked)).await
+    }
+
+    async fn load(&self, asked: Vec<((i64, Name), Vec<Digest>)>) -> Answers<Found> {
+        if asked.is_empty() {
+            // The queue is asking whether the database is at fault.
+            self.store.read_for_nodes().await?;
+        }
+        let mut wanted = HashMap::<_, BTreeSet<Digest>>::new();
+        for (cluster, digests) in &asked {
+            wanted.entry(cluster).or_default().extend(digests);
+        }
+        let mut all = HashMap::new();
+        for ((seq, name), digests) in wanted {
+            let (mut found, missing) = self.cached(*seq, digests.into_iter());
+            if !missing.is_empty() {
+                for (digest, page) in
+                    self.store.read_for_nodes().await?.pages(name, &missing).await?
+                {
+                    let page = Arc::<[u8]>::from(page);
+                    self.pages.insert((*seq, digest), page.clone());
+                    found.insert(digest, page);
+                }
+            }
+            all.insert(seq, found);
+        }
+        let answer = |((seq, _), digests): &(_, Vec<Digest>)| {
+            Ok(digests
+                .iter()
+                .filter_map(|digest| Some((*digest, all[seq].get(digest)?.clone())))
+                .collect())
+        };
+        Ok(asked.iter().map(answer).collect())
     }
 }
