@@ -51,7 +51,10 @@ fn behind_nginx_each_request_goes_to_another_replica_and_a_form_still_acts_once(
 
     let records = service.get("/v1/audit?action=join-token.create").expect(200);
     assert_eq!(column(&records["items"], "address"), ["127.0.0.1"]);
-    assert!(replicas.iter().all(|it| it.daemon.log().contains("method=\"POST\" route=\"/console")));
+    for replica in &replicas {
+        let metrics = replica.http().get(format!("{}/metrics", replica.url)).send().unwrap();
+        assert!(metrics.text().unwrap().contains("/add-nodes"));
+    }
 }
 
 #[test]

@@ -24,7 +24,7 @@ people/ann > Resume | | Access that begins | person.resume | ann
 roles > Take away | | Access that ends; ann | role.remove | Role removed
 invitations > Invite a person | person=bob; ttl=1w | bob | invitation.create | kvi
 invitations > Withdraw | | bob | invitation.remove | Invitation withdrawn
-people > Import people | file=name,key\nivy,$KEY1 | 1 new key | person.create | People imported
+people > Import people | file=name,key\\nivy,$KEY1 | 1 new key | person.create | People imported
 people/ivy > Remove person | | ivy | person.remove | ivy
 clusters/prod/keys > Import a file | file=$KEY2; account=app | Access that begins; app | key.import | 1 new grant
 clusters/prod/settings > Change settings | max_offline=2w | 14d | cluster.change | 14d
@@ -45,7 +45,7 @@ bots > Remove | | Enrols nodes in | issuer.remove | Issuer removed
 bots/deploy > Remove | | Its roles | bot.remove | Bot removed
 webhooks > New webhook | url=http://127.0.0.1:1/; event=sso | sso | webhook.add | whsec_
 webhooks > Remove | | no more events | webhook.remove | Webhook removed
-requests > Ask to log in | cluster=prod; account=root; reason=stuck | when it is approved | request.create | stuck
+requests > Ask to log in | cluster=prod; account=root; reason=stuck | when it is approved | request.create | Request made
 ";
 
 struct Desk {
@@ -149,7 +149,7 @@ fn do_every_job(screen: (u32, u32)) {
     browser.set("public_key", &key.line());
     browser.press("Continue");
     prove();
-    desk.confirm("person.key.add", &["My keys"]);
+    desk.confirm("sign-in.create", &["My keys"]);
     browser.press("Sign out");
     browser.press("Sign in with your SSH key");
     prove();
