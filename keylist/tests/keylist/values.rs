@@ -125,7 +125,7 @@ fn a_span_prints_in_its_largest_exact_unit() {
 
 #[test]
 fn a_span_needs_one_unit_and_has_a_ceiling() {
-    for text in ["", "5", "s", "-1s", "+1s", "1.5h", "1h30m", "1 h", "1w", "1H"] {
+    for text in ["", "5", "s", "-1s", "+1s", "1.5h", "1h30m", "1 h", "1y", "1H"] {
         assert_contains(&refusal::<Span>(text), "such as");
     }
     for text in ["36501d", "4294967295m", "99999999999999999999s"] {
@@ -146,7 +146,7 @@ fn a_time_needs_its_zone_and_prints_in_utc() {
         parse::<Time>("2030-01-31T20:00:00.25+02:00").to_string(),
         "2030-01-31T18:00:00.25Z"
     );
-    for text in ["", "2030-01-31", "2030-01-31T18:00:00", "2030-02-30T00:00:00Z", "1893456000"] {
+    for text in ["", "2030-01", "2030-01-31T18:00:00", "2030-02-30T00:00:00Z", "1893456000"] {
         assert_contains(&refusal::<Time>(text), "RFC 3339");
     }
 }

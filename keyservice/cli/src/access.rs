@@ -7,7 +7,7 @@ use keyvouch_api::access::{Access, AccessFilter, Explanation, Question, Via};
 use keyvouch_api::approvals::approval_remark;
 
 use crate::holders::{account, who};
-use crate::key_file;
+use crate::key_search;
 use crate::keys::limits;
 use crate::output::{Tabular, count, joined, or_dash, say, table};
 use crate::session::Session;
@@ -40,7 +40,7 @@ pub struct AccessCommand {
 impl AccessCommand {
     pub fn run(self, session: &Session) -> Result<()> {
         let Self { cluster, node, person, key, account, via } = self;
-        let fingerprint = key_file::filter(session, key)?;
+        let fingerprint = key_search::filter(session, key)?;
         let filter = AccessFilter {
             cluster,
             node,
@@ -106,7 +106,7 @@ fn account_at_node(text: &str) -> Result<(Account, Name)> {
 impl ExplainCommand {
     pub fn run(self, session: &Session) -> Result<()> {
         let (account, node) = self.target;
-        let (fingerprint, public_key) = key_file::find(session, &self.key, false)?.fields();
+        let (fingerprint, public_key) = key_search::find(session, &self.key, false)?.fields();
         let question =
             Question { cluster: self.cluster, account: Some(account), fingerprint, public_key };
         let answer: Explanation =

@@ -11,7 +11,7 @@ use keyvouch_import as import;
 use keyvouch_import::{KeyBatch, Settings, Unreadable};
 
 use crate::batch::BatchArgs;
-use crate::key_file;
+use crate::key_search;
 use crate::listing::{InCluster, of_all_clusters};
 use crate::output::{count, enum_name, joined, note, or_dash, say, table, warn};
 use crate::session::Session;
@@ -73,7 +73,7 @@ impl DriftCommand {
         };
         let key = self.adopt.as_ref().or(self.revoke.as_ref());
         let key = key
-            .map(|key| key_file::find(session, key, true))
+            .map(|key| key_search::find(session, key, true))
             .transpose()?
             .map(|key| key.fingerprint);
         let drift = fetch(session, cluster, &self.filter(self.node.clone(), key))?;

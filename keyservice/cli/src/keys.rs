@@ -10,6 +10,7 @@ use keyvouch_api::keys::{AddKey, AddKeys, AddedKey, AddedKeys, KeyFilter, KeyGra
 use crate::effects::{DryRunArgs, ExpiryArgs, until};
 use crate::ids::{Named, id_of};
 use crate::key_file;
+use crate::key_search;
 use crate::output::{Tabular, count, ellipsized, joined, or_dash, say, warn};
 use crate::session::Session;
 use crate::time::{relative, timestamp};
@@ -154,7 +155,7 @@ impl KeyCommand {
         match self {
             Self::Add(add) => add.run(session),
             Self::List { cluster, account, person, key, unused_for } => {
-                let fingerprint = key_file::filter(session, key)?;
+                let fingerprint = key_search::filter(session, key)?;
                 let is_filtered = account.is_some()
                     || person.is_some()
                     || fingerprint.is_some()

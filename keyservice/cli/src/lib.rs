@@ -30,6 +30,7 @@ mod job;
 mod join_rules;
 mod join_tokens;
 mod key_file;
+mod key_search;
 mod keys;
 mod listing;
 mod logins;

@@ -4,7 +4,7 @@ use anyhow::Result;
 use keylist::{Account, Name, PersonName, Time};
 use keyvouch_api::logins::{Login, LoginFilter};
 
-use crate::key_file;
+use crate::key_search;
 use crate::output::{Tabular, enum_name, or_dash};
 use crate::session::Session;
 use crate::time::{parse_since, parse_until, timestamp};
@@ -45,7 +45,7 @@ pub struct LoginsCommand {
 impl LoginsCommand {
     pub fn run(self, session: &Session) -> Result<()> {
         let Self { cluster, node, person, bot, account, key, since, until, open, limit } = self;
-        let fingerprint = key_file::filter(session, key)?;
+        let fingerprint = key_search::filter(session, key)?;
         let filter = LoginFilter {
             cluster,
             node,

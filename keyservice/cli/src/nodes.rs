@@ -7,7 +7,7 @@ use keyvouch_api::nodes::{Node, NodeFilter, NodeRemoval, Relabel, RenameNode};
 use keyvouch_api::ssh::{AcceptHostKeys, Address, ChangeRoute, Host};
 
 use crate::effects::DryRunArgs;
-use crate::key_file;
+use crate::key_search;
 use crate::output::{Tabular, ellipsized, enum_name, labels, or_dash, say};
 use crate::session::Session;
 use crate::time::relative;
@@ -136,7 +136,7 @@ impl NodeCommand {
                 })
             }
             Self::AcceptHostKeys { cluster, node, keys } => {
-                let keys = keys.iter().map(|key| key_file::find(session, key, true));
+                let keys = keys.iter().map(|key| key_search::find(session, key, true));
                 let fingerprints = keys.map(|key| Ok(key?.fingerprint)).collect::<Result<_>>()?;
                 let path = ["clusters", cluster.as_str(), "nodes", node.as_str(), "host-keys"];
                 let host = session.client()?.post(&path, &AcceptHostKeys { fingerprints })?;

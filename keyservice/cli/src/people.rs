@@ -19,6 +19,7 @@ use serde_json::json;
 use crate::client::ApiClient;
 use crate::effects::{DryRunArgs, ExpiryArgs};
 use crate::ids::id_of;
+use crate::key_search;
 use crate::output::{Tabular, joined, note, or_dash, say, table, titled_table, warn};
 use crate::people_import::PeopleImportArgs;
 use crate::revocations::WaitArgs;
@@ -364,7 +365,7 @@ impl PersonKeyCommand {
             }
             Self::Remove { key, person, force } => {
                 let person = or_self(client, person)?;
-                let key = key_file::find(session, &key, true)?.fingerprint.to_string();
+                let key = key_search::find(session, &key, true)?.fingerprint.to_string();
                 let force = Force { force: force.then_some(true) };
                 client.delete(&["people", person.as_str(), "keys", &key], &force)?;
                 session.done(&format!(

@@ -12,7 +12,7 @@ use crate::ids::id_of;
 use crate::output::{Tabular, joined, note, or_dash, say};
 use crate::session::Session;
 use crate::time::{parse_since, relative};
-use crate::{key_file, offboarding, receipt};
+use crate::{key_search, offboarding, receipt};
 
 /// Ban a key or a person, until an admin lifts the revocation
 #[derive(clap::Args)]
@@ -188,7 +188,7 @@ impl RevokeCommand {
         };
         if let Some(key) = &self.key {
             (request.fingerprint, request.public_key) =
-                key_file::find(session, key, true)?.fields();
+                key_search::find(session, key, true)?.fields();
         }
         Ok(request)
     }
@@ -237,7 +237,7 @@ impl RevocationCommand {
         match self {
             Self::List { cluster, key } => {
                 let filter = RevocationFilter {
-                    fingerprint: key_file::filter(session, key)?,
+                    fingerprint: key_search::filter(session, key)?,
                     ..RevocationFilter::default()
                 };
                 session.list::<Revocation>(&route(&cluster), &filter, "No revocations.")

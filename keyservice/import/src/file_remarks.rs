@@ -3,7 +3,8 @@
 use keyvouch_api::limits::IMPORT_ERRORS;
 use serde::Serialize;
 
-use crate::{Level, Remarks, Unreadable};
+use crate::found::{Level, Remarks};
+use crate::unreadable::Unreadable;
 
 /// A file's index, and a line number.
 pub type FileLine = (usize, usize);

@@ -6,7 +6,7 @@ use keyvouch_api::import::{Import, Imported, PlacedGrant};
 use keyvouch_api::keys::AddKey;
 
 use crate::file_remarks::{FileLine, FileRemarks};
-use crate::{Found, Level};
+use crate::found::{Found, Level};
 
 #[derive(Default)]
 pub struct KeyBatch {

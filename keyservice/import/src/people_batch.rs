@@ -7,8 +7,9 @@ use keyvouch_api::ItemProblem;
 use keyvouch_api::import::{ImportPeople, ImportedPeople, NewPerson};
 
 use crate::file_remarks::{FileLine, FileRemarks};
+use crate::found::{Level, Removals};
 use crate::people::{FoundPeople, Row, Standing};
-use crate::{Level, Removals, Unreadable};
+use crate::unreadable::Unreadable;
 
 pub struct PeopleBatch {
     /// In the order of the request's people.

@@ -163,9 +163,11 @@ impl Enroll {
     }
 
     /// Fails if `--name` asks a node that was enrolled already for another name. An autoscaled node's
-    /// name may have been given a suffix.
+    /// name may have been given a suffix, and a join rule may choose the name itself.
     fn check_name(&self, node: &Node) -> Result<()> {
-        let Some(asked) = &self.args.name else { return Ok(()) };
+        let Some(asked) = self.args.name.as_ref().filter(|_| self.args.jwt_file.is_none()) else {
+            return Ok(());
+        };
         let (Enrolment { id, cluster, .. }, name) =
             (&node.enrolment, &crate::refresh::own_name(node));
         let suffixed = format!("{asked}-{:.8}", id.as_str().trim_start_matches("n_"));

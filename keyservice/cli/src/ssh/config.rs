@@ -10,7 +10,7 @@ use keyvouch_api::ssh::Host;
 
 use super::connection::{command_line, quote_config_word};
 use super::hosts;
-use super::login::{identity_file, read_public_key};
+use super::own_keys::{identity_file, read_public_key};
 use crate::config_file::ConfigFile;
 use crate::connect::GlobalArgs;
 use crate::output::say;

@@ -3,26 +3,26 @@
 use std::ffi::OsString;
 use std::io::Write;
 use std::os::unix::process::ExitStatusExt;
-use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
+use std::path::PathBuf;
+use std::process::Command;
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow};
 use backon::BackoffBuilder;
-use keylist::{Account, Line, Name, PublicKey};
+use keylist::{Account, Name};
 use keyvouch_api::near_miss::did_you_mean;
 use keyvouch_api::ssh::{Ask, Purpose};
 use rustix::process::{Pid, kill_process};
 
 use super::connection::{NO_SSH, RETRIES, SshConnection, refused_step};
 use super::fresh_keys::{FreshKeys, REQUEST_TIMEOUT, ShortGrantArgs};
-use super::own_keys::OwnKeys;
+use super::own_keys::{OwnKeys, identity_file, read_public_key};
 use super::signals::Signals;
 use super::{hosts, tasks};
 use crate::client::{ApiClient, status_of};
+use crate::output;
 use crate::requests::note_if_over;
 use crate::session::Session;
-use crate::{key_file, output};
 
 /// The exit status that ssh uses for its own errors.
 const SSH_ERROR: i32 = 255;
@@ -169,26 +169,4 @@ pub fn run_in_foreground(
             return Ok(status.code().or(status.signal().map(|n| 128 + n)).unwrap_or(SSH_ERROR));
         }
     }
-}
-
-/// The path for ssh's IdentityFile, given the path of either the private or the public key.
-pub fn identity_file(path: &Path) -> Result<String> {
-    let is_public = path.extension().is_some_and(|extension| extension == "pub");
-    let private = Some(path.with_extension("")).filter(|private| is_public && private.exists());
-    let path = std::path::absolute(private.as_deref().unwrap_or(path))?;
-    Ok(path.to_str().context("the key's path is not text")?.to_owned())
-}
-
-pub fn read_public_key(path: &Path) -> Result<PublicKey> {
-    ensure!(path.exists(), "there is no {}; give -i a key file", path.display());
-    let public = key_file::public_key_path(path);
-    if public.exists() {
-        return Ok(Line::parse(&key_file::lines(&public)?[0])?.key()?);
-    }
-    let mut keygen = Command::new("ssh-keygen");
-    let derived = keygen.args(["-y", "-f"]).arg(path).stderr(Stdio::inherit()).output();
-    let derived = derived.ok().filter(|output| output.status.success()).with_context(|| {
-        format!("{} is not a private key, and there is no {}", path.display(), public.display())
-    })?;
-    Ok(Line::parse(String::from_utf8(derived.stdout)?.trim())?.key()?)
 }

@@ -1,14 +1,15 @@
 //! The user's lasting keys, with which ssh can use a standing grant.
 
 use std::path::Path;
+use std::process::{Command, Stdio};
 
-use anyhow::{Context, Result};
-use keylist::Fingerprint;
+use anyhow::{Context, Result, ensure};
+use keylist::{Fingerprint, Line, PublicKey};
 use keyvouch_api::ssh::OWN_KEYS_PER_ASK;
 
-use super::login::{identity_file, read_public_key};
 use super::temp_file::TempFile;
 use crate::client::ApiClient;
+use crate::key_file;
 use crate::signer::{KeySource, UserKey};
 
 pub struct OwnKeys {
@@ -49,4 +50,26 @@ impl OwnKeys {
             }
         }
     }
+}
+
+/// The path for ssh's IdentityFile, given the path of either the private or the public key.
+pub fn identity_file(path: &Path) -> Result<String> {
+    let is_public = path.extension().is_some_and(|extension| extension == "pub");
+    let private = Some(path.with_extension("")).filter(|private| is_public && private.exists());
+    let path = std::path::absolute(private.as_deref().unwrap_or(path))?;
+    Ok(path.to_str().context("the key's path is not text")?.to_owned())
+}
+
+pub fn read_public_key(path: &Path) -> Result<PublicKey> {
+    ensure!(path.exists(), "there is no {}; give -i a key file", path.display());
+    let public = key_file::public_key_path(path);
+    if public.exists() {
+        return Ok(Line::parse(&key_file::lines(&public)?[0])?.key()?);
+    }
+    let mut keygen = Command::new("ssh-keygen");
+    let derived = keygen.args(["-y", "-f"]).arg(path).stderr(Stdio::inherit()).output();
+    let derived = derived.ok().filter(|output| output.status.success()).with_context(|| {
+        format!("{} is not a private key, and there is no {}", path.display(), public.display())
+    })?;
+    Ok(Line::parse(String::from_utf8(derived.stdout)?.trim())?.key()?)
 }

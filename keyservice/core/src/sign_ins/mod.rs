@@ -2,6 +2,7 @@
 
 pub mod browsers;
 pub mod browsers_sql;
+mod console_secret;
 pub mod proofs;
 pub mod sql;
 
@@ -15,7 +16,7 @@ use keyvouch_api::sign_ins::{
     SignInMethod, SignedIn, read_invitation, write_invitation,
 };
 
-use self::browsers::ConsoleSecret;
+use self::console_secret::ConsoleSecret;
 use crate::audit::event::Registration;
 use crate::auth::permissions::why_stopped;
 use crate::db::{Maker, Origin, WithMaker};

@@ -146,6 +146,22 @@ impl Change for GiveTokenToBot<'_> {
 #[derive(Clone)]
 pub struct ReplaceSecret<'a>(pub &'a str, pub RotateToken);
 
+impl Actor {
+    /// Fails unless the actor may learn a new secret of this token.
+    pub fn may_rotate(&self, token: &Token) -> Result<()> {
+        match &token.person {
+            _ if self.token() == Some(&token.id) => Ok(()),
+            Some(person) if self.is(person.as_str()) => Ok(()),
+            Some(person) => {
+                let cause =
+                    format!("the token is {person}'s, and nobody else may learn its secret");
+                Err(Error::forbidden(cause).hint("remove it, or give it to a bot first"))
+            }
+            None => self.authorize(Action::ManageBots),
+        }
+    }
+}
+
 impl Change for ReplaceSecret<'_> {
     type Outcome = RotatedToken;
     const URGENCY: Urgency = Urgency::Urgent;
@@ -158,17 +174,10 @@ impl Change for ReplaceSecret<'_> {
         let Self(id, request) = self;
 
         let details = find(&mut write.db, id).await?;
-        match &details.person {
-            _ if write.actor.token() == Some(&details.id) => {}
-            Some(person) if write.actor.is(person.as_str()) => {
-                write.check_sign_in_key(person).await?
-            }
-            Some(person) => {
-                let cause =
-                    format!("the token is {person}'s, and nobody else may learn its secret");
-                return Err(Error::forbidden(cause).hint("remove it, or give it to a bot first"));
-            }
-            None => write.actor.authorize(Action::ManageBots)?,
+        write.actor.may_rotate(&details)?;
+        let is_itself = write.actor.token() == Some(&details.id);
+        if let Some(person) = details.person.as_ref().filter(|_| !is_itself) {
+            write.check_sign_in_key(person).await?;
         }
         refuse_host_token(&details)?;
         if let Some(why) = &details.stopped {

@@ -7,7 +7,7 @@ use askama::Template;
 use keylist::Digest;
 use keyvouch_core::error::Error;
 
-use super::input::Input;
+use super::input::{Input, words};
 use super::show;
 
 #[derive(Clone, Default, PartialEq, Eq)]
@@ -148,10 +148,6 @@ impl Field {
             (_, text) => with(text),
         }
     }
-}
-
-pub fn words(text: &str) -> impl Iterator<Item = &str> {
-    text.split(|c: char| c == ',' || c.is_whitespace()).filter(|word| !word.is_empty())
 }
 
 /// A form's fields, with the submitted values and any error.

@@ -12,7 +12,6 @@ use keyvouch_core::db::ROWS;
 use keyvouch_core::error::{Error, Result};
 use url::form_urlencoded;
 
-use super::field::words;
 use crate::app::App;
 use crate::extract::{Path, read_body};
 
@@ -145,4 +144,8 @@ impl Input {
         query.extend_pairs(self.values.iter().filter(|(name, _)| *name != "after"));
         query.extend_pairs(after.map(|cursor| ("after", cursor.to_string()))).finish()
     }
+}
+
+pub fn words(text: &str) -> impl Iterator<Item = &str> {
+    text.split(|c: char| c == ',' || c.is_whitespace()).filter(|word| !word.is_empty())
 }

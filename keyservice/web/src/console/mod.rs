@@ -14,6 +14,7 @@ mod pages;
 mod paths;
 mod prelude;
 mod request;
+mod route;
 mod security;
 pub mod show;
 mod sign_in;
@@ -51,7 +52,8 @@ use self::pages::{
     audit, bots, cluster, explain, grant, key, node, overview, people, requests, review,
     revocations, search, sso, team, webhooks,
 };
-use self::request::{ConsoleRequest, PageResult, page, posted};
+use self::request::{ConsoleRequest, PageResult};
+use self::route::{page, posted};
 use crate::app::App;
 
 pub(crate) fn pages() -> Router<App> {

@@ -6,6 +6,7 @@ use askama::filters::urlencode_strict;
 use keyvouch_api::access::Access;
 
 pub const HOME: &str = "/console";
+pub const BOTS: &str = "/console/bots";
 pub const SIGN_IN: &str = "/console/sign-in";
 pub const SIGN_OUT: &str = "/console/sign-out";
 

@@ -3,11 +3,10 @@
 use std::fmt::Display;
 
 use askama::Template;
-use axum::extract::{Request, State};
+use axum::extract::Request;
 use axum::http::request::Parts;
 use axum::http::{Method, StatusCode};
 use axum::response::{Html, IntoResponse, Redirect, Response};
-use axum::routing::{MethodFilter, MethodRouter, on};
 use keylist::{Digest, PersonName};
 use keyvouch_api::access::{Access, AccessFilter};
 use keyvouch_api::search::Found;
@@ -19,7 +18,7 @@ use keyvouch_core::sign_ins::browsers::ConsoleSecret;
 use keyvouch_import::named_key::{self, NamedKey};
 
 use super::input::Input;
-use super::{assets, done, paths, security, show};
+use super::{assets, paths, security, show};
 use crate::app::App;
 use crate::extract::Peer;
 use crate::problem::Refused;
@@ -42,47 +41,6 @@ pub struct ConsoleRequest {
     is_post: bool,
 }
 
-/// The future that a page's async handler returns.
-pub trait PageFuture: Future<Output = PageResult> + Send + 'static {}
-
-impl<F: Future<Output = PageResult> + Send + 'static> PageFuture for F {}
-
-pub fn page<F: PageFuture>(handler: fn(ConsoleRequest) -> F) -> MethodRouter<App> {
-    route(MethodFilter::GET, handler)
-}
-
-/// A POST route. The handler runs only if the form passes the CSRF checks.
-pub fn posted<F: PageFuture>(handler: fn(ConsoleRequest) -> F) -> MethodRouter<App> {
-    route(MethodFilter::POST, handler)
-}
-
-fn route<F: PageFuture>(
-    method: MethodFilter,
-    handler: fn(ConsoleRequest) -> F,
-) -> MethodRouter<App> {
-    on(method, move |State(app): State<App>, request: Request| async move {
-        let (parts, body) = request.into_parts();
-        let authenticated = ConsoleRequest::authenticate(&app, &parts).await;
-        let request = Request::from_parts(parts, body);
-        let mut req = match authenticated {
-            Ok(req) => req,
-            Err(Error { code: Code::Unauthenticated, .. }) if method == MethodFilter::GET => {
-                return Redirect::to(&paths::sign_in(request.uri().path())).into_response();
-            }
-            Err(Error { code: Code::Unauthenticated, .. }) => {
-                let answer = done::after_sign_in(&app, request).await;
-                return answer.unwrap_or_else(|error| error_page(None, &error));
-            }
-            Err(error) => return error_page(None, &error),
-        };
-        let answer = match req.read(request).await {
-            Ok(()) => handler(req.clone()).await,
-            Err(error) => Err(error),
-        };
-        answer.unwrap_or_else(|error| error_page(Some(&req), &error))
-    })
-}
-
 impl ConsoleRequest {
     /// Authenticates the user by their cookie.
     pub(super) async fn authenticate(app: &App, parts: &Parts) -> Result<Self> {
@@ -102,7 +60,7 @@ impl ConsoleRequest {
     }
 
     /// Reads the parameters, and makes the CSRF checks on a POST.
-    async fn read(&mut self, request: Request) -> Result<()> {
+    pub(super) async fn read(&mut self, request: Request) -> Result<()> {
         if self.is_post {
             security::check_same_origin(&self.app, request.headers())?;
         }

@@ -187,7 +187,7 @@ fn markup_stays_text_and_neither_a_viewer_nor_another_site_can_write() {
         stop(&format!("people/{}/offboard", encoded(MARKUP)), &[("reason", MARKUP)]),
         stop("invite", &[("person", &format!("{MARKUP} 2"))]),
         stop("invitations", &[]),
-        stop("clusters/prod/import", &[("file", &typed), ("account", &MARKUP.replace(' ', "_"))]),
+        stop("clusters/prod/import", &[("file", &typed), ("account", "a"), ("reason", MARKUP)]),
     ];
     browser.sign_in(&service, &service.token);
     for stop in paths.iter().map(|path| stop(path, &[])).chain(forms) {

@@ -1,5 +1,6 @@
 //! The agent: following changes, and reconnecting to the service.
 
+use keylist::notice::SignedNotice;
 use keyvouch_tests::{Daemon, Key, Node, Service, Sshd, eventually};
 use rustix::process::Signal;
 use serde_json::json;
@@ -94,6 +95,11 @@ fn bans_that_pile_up_are_taken_at_once_and_lookups_need_no_agent() {
     let mut agent = running_agent(&node);
     agent.signal(Signal::STOP);
     let ids: Vec<_> = (0..20).map(|n| service.revoke(&Key::numbered(n))).collect();
+    eventually("the service's notice has them all", || {
+        let reply = super::wait_as(&service, &node, json!({ "notices": true }));
+        let notice: SignedNotice = serde_json::from_value(reply["notice"].clone()).unwrap();
+        notice.claims().unwrap().keys.len() == 20
+    });
     agent.signal(Signal::CONT);
     await_confirmation(&service, &ids[19]);
     // One notice was on its way when the agent stopped.

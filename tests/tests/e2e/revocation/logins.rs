@@ -190,7 +190,7 @@ fn logins_are_filtered_by_node_person_key_and_time() {
         assert_eq!(column(&listed_logins(&service, filters), "person"), people, "{filters:?}");
     }
     assert!(service.cli(&["logins", "--node", "db"]).ok().contains("192.0.2.7"));
-    service.cli(&["logins", "--since", "yesterday"]).fails_with("a duration such as 24h");
+    service.cli(&["logins", "--since", "yesterday"]).fails_with("an age such as `24h`");
 }
 
 #[apply(on_both_engines!)]

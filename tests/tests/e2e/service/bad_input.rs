@@ -61,7 +61,7 @@ fn a_malformed_grant_is_refused_by_field() {
             ],
         ),
         ("nodes", &["role", "=web", "role=web,", "role=a b", "role=web\n"]),
-        ("ttl", &["", "0s", "-1h", "1.5h", "8", "1w", "99999999999d"]),
+        ("ttl", &["", "0s", "-1h", "1.5h", "8", "1y", "99999999999d"]),
         ("expires_at", &["tomorrow", "2000-01-01T00:00:00Z", "2999-01-01", "2999-01-01T00:00:00"]),
         ("person", &["", " ann", "ann\r"]),
         ("reason", &["a\nb", &"a".repeat(1025)]),
@@ -111,7 +111,9 @@ fn a_malformed_cluster_token_or_revocation_is_refused_by_field() {
         service.post(path, body).refused(422, field);
     }
     service.post("/v1/clusters", json!({ "name": "prod" })).refused(409, "cluster set");
-    service.post("/v1/clusters/prdo/keys", grant_of(0, json!({}))).refused(404, "cluster list");
+    service
+        .post("/v1/clusters/prdo/keys", grant_of(0, json!({})))
+        .refused(404, "did you mean `prod`?");
     for query in ["limit=0", "limit=1001", "limit=x", "after=x", "acount=core"] {
         let refusal = service.get(&format!("{KEYS}?{query}")).expect(422);
         assert_eq!(refusal["field"], query.split('=').next().unwrap(), "{refusal}");

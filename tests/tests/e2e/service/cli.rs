@@ -113,7 +113,7 @@ fn a_nodes_words_reach_the_terminal_as_plain_text() {
 #[test]
 fn errors_name_the_cure() {
     let (mut service, other) = (Service::with_prod(json!({})), Service::start(&[]));
-    service.cli(&["key", "list", "prdo"]).fails_with("keyvouch cluster list");
+    service.cli(&["key", "list", "prdo"]).fails_with("did you mean `prod`?");
     service.cli(&["key", "remove", "prod", "g_0"]).fails_with("keyvouch key list prod");
     service
         .cli(&["key", "add", "prod", "--account", "core", "no.pub"])

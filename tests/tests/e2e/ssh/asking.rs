@@ -46,7 +46,7 @@ fn whatever_no_grant_allows_is_refused_with_its_cure() {
         ask(&ann, &format!("web-1 --reason r {}", dash_i(key))).fails_with("not registered on you");
     }
     ask(&bob, "web-1").fails_with("no role or grant");
-    service.says("grant add prod --person bob --account ME").ok();
+    service.says("grant add prod --person bob --account ME --nodes name=db-1").ok();
     service.says("role add viewer --person bob").ok();
     ask(&bob, "web-1").fails_with("no on-request grant");
     service.says("cluster create test").ok();

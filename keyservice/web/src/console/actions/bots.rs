@@ -10,8 +10,6 @@ use super::issuers::{claim_fields, claims, force_field};
 use super::{Form, FormAction, Review, argument, cli_args};
 use crate::console::prelude::*;
 
-pub(super) const LIST: &str = "/console/bots";
-
 pub(super) async fn load(req: &ConsoleRequest) -> Result<Bot> {
     req.actor.authorize(Action::ManageBots)?;
     req.app.bot(&req.actor, req.input.text("bot")).await
@@ -31,7 +29,7 @@ impl FormAction for BotForm {
                 Field::line("name", "Name").hint("Such as deploy.").required().without_flag(),
             ],
             cli_args: cli_args(&[&"bot", &"create", &argument(req, "name")]),
-            cancel: LIST.into(),
+            cancel: paths::BOTS.into(),
             ..Form::default()
         })
     }
@@ -64,7 +62,7 @@ impl FormAction for RemoveBotForm {
 
     async fn perform(req: &ConsoleRequest) -> Result<Done> {
         req.run(RemoveBot(req.input.text("bot"))).await?;
-        Ok(Done::new("Bot removed", "Its tokens no longer work.").link("See the bots", LIST))
+        Ok(Done::new("Bot removed", "Its tokens no longer work.").link("See the bots", paths::BOTS))
     }
 }
 

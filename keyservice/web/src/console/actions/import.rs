@@ -7,7 +7,8 @@ use keyvouch_core::keys::import::ImportGrants;
 use keyvouch_import::{self as import, FileRemarks, KeyBatch, Level, PeopleBatch, Settings};
 
 use super::{Form, FormAction, Review, authorize, cli_args};
-use crate::console::field::{Control, words};
+use crate::console::field::Control;
+use crate::console::input::words;
 use crate::console::prelude::*;
 
 /// With a line's number, this begins each remark.

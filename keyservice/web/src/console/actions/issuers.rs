@@ -8,7 +8,6 @@ use keyvouch_core::change::DryRun;
 use keyvouch_core::workloads::issuers::RemoveIssuer;
 use keyvouch_core::workloads::join_rules::{MakeJoinRule, RemoveJoinRule};
 
-use super::bots::LIST;
 use super::{Form, FormAction, Review, argument, authorize, cli_args};
 use crate::console::field::Control;
 use crate::console::input::Input;
@@ -68,7 +67,7 @@ impl FormAction for IssuerForm {
                     .advanced(),
             ],
             cli_args,
-            cancel: LIST.into(),
+            cancel: paths::BOTS.into(),
             ..Form::default()
         })
     }
@@ -86,7 +85,7 @@ impl FormAction for IssuerForm {
             ca: input.optional("ca")?,
         })
         .await?;
-        Ok(Done::shown_at("Issuer added", LIST))
+        Ok(Done::shown_at("Issuer added", paths::BOTS))
     }
 }
 
@@ -100,7 +99,7 @@ impl FormAction for RemoveIssuerForm {
             format!("Remove the issuer {name}"),
             "Remove",
             &[&"issuer", &"remove", &name],
-            LIST,
+            paths::BOTS,
         ))
     }
 
@@ -128,7 +127,7 @@ impl FormAction for RemoveIssuerForm {
     async fn perform(req: &ConsoleRequest) -> Result<Done> {
         req.run(RemoveIssuer(req.input.text("issuer"))).await?;
         Ok(Done::new("Issuer removed", "Its tokens are no longer taken.")
-            .link("See the bots", LIST))
+            .link("See the bots", paths::BOTS))
     }
 }
 

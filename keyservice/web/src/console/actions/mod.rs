@@ -37,7 +37,7 @@ use crate::console::input::Input;
 use crate::console::key_proof;
 use crate::console::key_proof::KeyChallenge;
 use crate::console::prelude::*;
-use crate::console::request::{page, posted};
+use crate::console::route::{page, posted};
 
 pub trait FormAction: 'static {
     /// Builds the form. It must authorize the user first, so that nobody fills in a form that they

@@ -5,7 +5,8 @@ use keyvouch_core::sso::holding::{ConfirmRefusals, DismissRefusals};
 use keyvouch_core::sso::settings::RemoveSso;
 
 use super::{Form, FormAction, Review, cli_args};
-use crate::console::field::{Control, words};
+use crate::console::field::Control;
+use crate::console::input::words;
 use crate::console::pages::sso::current;
 use crate::console::prelude::*;
 

@@ -98,6 +98,7 @@ impl RotateTokenForm {
 impl FormAction for RotateTokenForm {
     async fn form(req: &ConsoleRequest) -> Result<Form> {
         let token = load(req).await?.details;
+        req.actor.may_rotate(&token)?;
         let keep = Field::check("keep_made", "Keep what the old secret made").hint(
             "Its tokens, join tokens, invitations and short grants. Not if it may have leaked.",
         );

@@ -5,7 +5,8 @@ use keyvouch_core::change::DryRun;
 use keyvouch_core::events::webhooks::RemoveWebhook;
 
 use super::{Form, FormAction, Review, argument, cli_args};
-use crate::console::field::{Control, words};
+use crate::console::field::Control;
+use crate::console::input::words;
 use crate::console::prelude::*;
 
 const LIST: &str = "/console/webhooks";
