@@ -62,7 +62,7 @@ fn a_malformed_grant_is_refused_by_field() {
         ),
         ("nodes", &["role", "=web", "role=web,", "role=a b", "role=web\n"]),
         ("ttl", &["", "0s", "-1h", "1.5h", "8", "1y", "99999999999d"]),
-        ("expires_at", &["tomorrow", "2000-01-01T00:00:00Z", "2999-01-01", "2999-01-01T00:00:00"]),
+        ("expires_at", &["tomorrow", "2000-01-01T00:00:00Z", "2999-01", "2999-01-01T00:00:00"]),
         ("person", &["", " ann", "ann\r"]),
         ("reason", &["a\nb", &"a".repeat(1025)]),
         ("expires", &["2999-01-01T00:00:00Z"]),
