@@ -13,7 +13,7 @@ use crate::error::{Code, Error, Result};
 use crate::warnings::Warnings;
 
 /// The audit actor for commands that are authorized by access to the data directory.
-pub(crate) const HOST: &str = "host";
+pub const HOST: &str = "host";
 
 #[derive(Debug, Clone)]
 pub struct Actor {

@@ -14,7 +14,7 @@ use crate::service::Service;
 
 pub use action::Action;
 pub use actor::Actor;
-pub(crate) use actor::HOST;
+pub use actor::HOST;
 
 impl Service {
     pub async fn authenticate(&self, bearer: &str, address: IpAddr) -> Result<Actor> {

@@ -12,6 +12,8 @@ use crate::support::team::{Typist, column, node_in};
 /// `-` if there is none; the one audit record that it leaves; and what the answer says.
 const JOBS: &str = "
 groups > New group | name=sre | - | group.create | sre; 0 members
+groups/sre > Who decides | from_provider=idp-sre | 0 members | group.set | idp-sre
+groups/sre > Who decides | from_provider= | 0 members | group.set | Decided by admins
 clusters/prod/grants > Grant access | group=sre; account=core | sre | grant.add | Access granted
 groups/sre > Add members | people=ann | Access that begins; core | group.members | 1 member; core
 clusters/prod/nodes/web-1 > Labels | labels=role=db | role=db | node.label | role=db
@@ -41,7 +43,8 @@ bots > New issuer | name=ci; url=https://ci.example.com; jwks=$JWKS | - | issuer
 bots/deploy > Trust jobs | claim=sub=job | sub=job | bot.trust | sub=job
 bots/deploy > Remove trust | | sub=job | bot.distrust | None.
 clusters/prod/join-tokens > Add a join rule | claim=sub=node | sub=node | join-rule.add | --jwt-file
-bots > Remove | | Enrols nodes in | issuer.remove | Issuer removed
+clusters/prod/join-tokens > Remove rule | | sub=node | join-rule.remove | Join rule removed
+bots > Remove | | ci.example.com | issuer.remove | Issuer removed
 bots/deploy > Remove | | Its roles | bot.remove | Bot removed
 webhooks > New webhook | url=http://127.0.0.1:1/; event=sso | sso | webhook.add | whsec_
 webhooks > Remove | | no more events | webhook.remove | Webhook removed

@@ -73,6 +73,12 @@ impl Camera {
         browser.press("Make join token");
         here("join token made");
 
+        open("/new-group");
+        browser.set("name", "late");
+        service.cli(&["console", "--sign-out"]).ok();
+        browser.press("Create group");
+        here("sign in ended");
+
         open("/sign-in");
         browser.set("secret", &invitation(&service, "bob"));
         browser.press("Continue");

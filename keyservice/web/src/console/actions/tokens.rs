@@ -1,6 +1,6 @@
 //! Forms that make, rotate and end an API token.
 
-use keyvouch_api::roles::{CreateToken, NewToken, RotateToken, TokenAndMade};
+use keyvouch_api::roles::{CreateToken, NewToken, RotateToken, Token, TokenAndMade};
 use keyvouch_core::change::DryRun;
 use keyvouch_core::tokens::{RemoveToken, ReplaceSecret};
 
@@ -23,6 +23,13 @@ async fn load(req: &ConsoleRequest) -> Result<TokenAndMade> {
     req.actor.authorize(Action::OperateAnyCluster)?;
     let token = req.app.token(&req.actor, req.input.text("id")).await?;
     req.actor.authorize(Action::end(&token.details)).map(|()| token)
+}
+
+/// What the token holds, with its bot's grants.
+async fn facts(req: &ConsoleRequest, token: &Token) -> Result<Facts> {
+    let facts = Facts::of_token(token);
+    let Some(bot) = &token.bot else { return Ok(facts) };
+    Ok(facts.bots_grants(&req.app.bot(&req.actor, bot.as_str()).await?))
 }
 
 /// Makes the user a token, or one for the bot in the path.
@@ -72,10 +79,7 @@ impl FormAction for TokenForm {
 
     async fn review(req: &ConsoleRequest) -> Result<Option<Review>> {
         let (NewToken { details, .. }, review) = Review::of(req, Self::request(req)?).await?;
-        let mut facts = Facts::of_token(&details);
-        if req.input.has("bot") {
-            facts = facts.bots_grants(&super::bots::load(req).await?);
-        }
+        let facts = facts(req, &details).await?;
         Ok(Some(Review { advice: "Whoever holds its secret has these rights.", facts, ..review }))
     }
 
@@ -123,7 +127,7 @@ impl FormAction for RotateTokenForm {
         }
         Ok(Some(Review {
             advice: "Whoever holds the old secret loses these rights.",
-            facts: Facts::of_token(&rotated.new.details),
+            facts: facts(req, &rotated.new.details).await?,
             ended: rotated.ended,
             warnings,
             ..Review::default()
@@ -154,7 +158,7 @@ impl FormAction for RemoveTokenForm {
         let TokenAndMade { details, made } = load(req).await?;
         let ((), review) = Review::of(req, RemoveToken(details.id.as_str())).await?;
         let advice = "It stops working at once, and so do the credentials that it made.";
-        Ok(Some(Review { advice, facts: Facts::of_token(&details), ended: made, ..review }))
+        Ok(Some(Review { advice, facts: facts(req, &details).await?, ended: made, ..review }))
     }
 
     async fn perform(req: &ConsoleRequest) -> Result<Done> {

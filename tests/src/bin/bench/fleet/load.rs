@@ -48,7 +48,9 @@ fn run(report: &mut Report, engine: Engine, column: &str) {
     fleet.simulator.times();
     fleet.settle();
     let Fleet { site, agents, simulator, .. } = &mut fleet;
-    let (failures, mut times) = (simulator.failures(), Revocations::default());
+    let failures = simulator.failures();
+    let mut times =
+        Revocations { patience: Some(Duration::from_secs(20)), ..Revocations::default() };
     let load = during_load(&site.replicas[0], || {
         for number in 1..=6 {
             // An import that gave way to the last revocation has resumed by then.
@@ -60,7 +62,8 @@ fn run(report: &mut Report, engine: Engine, column: &str) {
     add(Figure::percentile(REFUSAL_P99, &times.on_simulated, 99, "ms").decides(Goal::UnderLoad));
     let what = "Revocation to refusal on the real agents, p99";
     add(Figure::percentile(what, &times.on_real, 99, "ms").decides(Goal::UnderLoad));
-    add(Figure::median("Revocation to a complete receipt", &times.receipts, "ms"));
+    add(Figure::once("Receipts still open after 20 s", times.open_receipts as f64, ""));
+    add(Figure::median("The others: revocation to a complete receipt", &times.receipts, "ms"));
     let failures = (simulator.failures() - failures) as f64;
     add(Figure::once("Nodes' requests that were repeated", failures, ""));
     add(Figure::once("`keyvouch ssh`", load.ssh_per_second, "a second"));

@@ -114,7 +114,7 @@ impl Column<'_> {
             sleep(Duration::from_millis(20));
         }
         let (cpu, notices) = (fleet.cpu() - before, (rounds * self.nodes) as f64 / 1000.0);
-        let Revocations { on_simulated, on_real, receipts, bytes } = &times;
+        let Revocations { on_simulated, on_real, receipts, bytes, .. } = &times;
         self.add(Figure::median("Revocation to refusal, p50", on_simulated, "ms"));
         self.add_for(
             Goal::Revocation10000,

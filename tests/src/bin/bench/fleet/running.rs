@@ -32,6 +32,9 @@ pub struct Revocations {
     pub receipts: Samples,
     /// The KiB that one agent sent and received.
     pub bytes: Samples,
+    /// How long to wait for a receipt before it counts among `open_receipts`. `None` is until [`DEADLINE`].
+    pub patience: Option<Duration>,
+    pub open_receipts: usize,
 }
 
 impl Fleet {
@@ -82,19 +85,27 @@ pub fn revoke(
     assert!(witness.admits(&line));
     simulator.begin(&Mark::Refuses(user().parse().unwrap(), key));
     let (start, bytes_before) = (simulator.start, agents.bytes());
-    scope(|scope| {
+    let receipt = scope(|scope| {
         let on_real = scope.spawn(|| agents.time_refusals(key, start));
         let path = format!("/v1/revocations/{}", service.revoke(&line));
-        while service.get(&path).expect(200)["nodes_confirmed"] != nodes + agents::COUNT {
+        let receipt = loop {
+            if service.get(&path).expect(200)["nodes_confirmed"] == nodes + agents::COUNT {
+                break Some(ms_since(start));
+            } else if into.patience.is_some_and(|patience| start.elapsed() > patience) {
+                break None;
+            }
             assert!(start.elapsed() < DEADLINE, "a receipt stays incomplete");
             sleep(Duration::from_millis(5));
             simulator.is_over(OPERATORS_PAUSE);
-        }
-        into.receipts.add(ms_since(start));
+        };
         on_real.join().unwrap().into_iter().for_each(|ms| into.on_real.add(ms));
+        receipt
     });
-    let (receipt, times) = (ms_since(start), simulator.times());
-    assert!(times.iter().all(|ms| *ms < receipt), "the receipt was complete before a refusal");
+    let times = simulator.times();
+    let is_honest = |receipt| times.iter().all(|ms| *ms < receipt);
+    assert!(receipt.is_none_or(is_honest), "the receipt was complete before a refusal");
+    receipt.into_iter().for_each(|ms| into.receipts.add(ms));
+    into.open_receipts += usize::from(receipt.is_none());
     times.into_iter().for_each(|ms| into.on_simulated.add(ms));
     into.bytes.add((agents.bytes() - bytes_before) as f64 / 1024.0);
     assert!(!witness.admits(&line));
