@@ -46,6 +46,7 @@ fn run(report: &mut Report, engine: Engine, column: &str) {
     grant_to_a_group(&site.replicas[0], "staging", UNUSED..UNUSED + GROUP);
     let mut fleet = Fleet::start(site, TARGETED);
     fleet.simulator.times();
+    fleet.simulator.raise_priority();
     fleet.settle();
     let Fleet { site, agents, simulator, .. } = &mut fleet;
     let failures = simulator.failures();

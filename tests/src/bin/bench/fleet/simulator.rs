@@ -92,6 +92,14 @@ impl Simulator {
         self.progress().map(|progress| progress.failures).sum()
     }
 
+    /// Real nodes have cores of their own, so other work must not starve these. It takes root.
+    pub fn raise_priority(&self) {
+        for process in &self.processes {
+            let renice = format!("renice -n -10 -p $(ls /proc/{}/task)", process.child.id());
+            Command::new("sh").args(["-c", &renice]).stdout(Stdio::null()).status().unwrap();
+        }
+    }
+
     pub fn cpu_seconds(&self) -> f64 {
         self.processes.iter().map(|process| cpu_seconds(process.child.id())).sum()
     }
@@ -99,9 +107,7 @@ impl Simulator {
 
 impl Process {
     fn start(setup: &Setup) -> Self {
-        // Real nodes have cores of their own, so a busy service must not starve the simulated ones.
-        let mut command = Command::new("nice");
-        command.args(["-n", "-10"]).arg(std::env::current_exe().unwrap());
+        let mut command = Command::new(std::env::current_exe().unwrap());
         command.arg("--simulate").stdin(Stdio::piped()).stdout(Stdio::piped());
         // Memory that is given back between rounds costs page faults in the next.
         command.env("MIMALLOC_PURGE_DELAY", "-1");
