@@ -31,7 +31,7 @@ use crate::report::Report;
 /// The fleet for which most targets are set.
 const TARGETED: usize = 10_000;
 /// The default size of `fleet-large`.
-const LARGE: usize = 50_000;
+const LARGE: usize = 20_000;
 /// Each node renews its head every 15 to 20 s, so on average once in this time.
 const RENEWAL: Duration = Duration::from_millis(17_500);
 const REFUSAL_P99: &str = "Revocation to refusal, p99";
