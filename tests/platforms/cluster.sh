@@ -8,8 +8,9 @@ cd /opt/kubernetes
 export PATH=$PWD/bin:$PATH KUBECONFIG=$PWD/kubeconfig
 start() { systemd-run --quiet --unit "$1" --setenv PATH --same-dir "$PWD/bin/$1" "${@:2}"; }
 await() {
-    timeout 90 bash -c "until $1; do sleep 1; done" &>/dev/null && return
-    echo "timed out waiting for: $1" >&2
+    timeout 90 bash -c "until $1; do systemctl is-failed kubelet && exit 1; sleep 1; done" &>/dev/null && return
+    echo "gave up waiting for: $1" >&2
+    journalctl --no-pager --output cat --unit kubelet --lines 8 >&2
     exit 1
 }
 
@@ -43,6 +44,15 @@ sandbox_image = "localhost/pause:1"
 disable_cgroup = true
 disable_apparmor = true
 restrict_oom_score_adj = true
+[plugins."io.containerd.grpc.v1.cri".containerd.runtimes.runc]
+runtime_type = "io.containerd.runc.v2"
+options = {BinaryName = "$PWD/runc-without-mknod"}
+END
+# Nor can it give a pod's sandbox the right to make devices, which containerd asks for.
+install /dev/stdin runc-without-mknod <<'END'
+#!/bin/sh
+[ ! -e config.json ] || sed -i 's/"CAP_MKNOD",//g' config.json
+exec runc "$@"
 END
 start containerd --config containerd.toml
 await '[[ -S /run/containerd/containerd.sock ]]'
@@ -58,14 +68,21 @@ address: 127.0.0.1
 containerRuntimeEndpoint: unix:///run/containerd/containerd.sock
 authentication: {anonymous: {enabled: true}, webhook: {enabled: false}}
 authorization: {mode: AlwaysAllow}
-featureGates: {KubeletInUserNamespace: true}
 cgroupsPerQOS: false
 enforceNodeAllocatable: []
 failSwapOn: false
 localStorageCapacityIsolation: false
 END
 mount --make-rshared /
+# The kubelet insists on the kernel's log and on its own kernel settings. It gets plain files instead.
+ln -s null /dev/kmsg
+for setting in vm/overcommit_memory=1 vm/panic_on_oom=0 kernel/panic=10 kernel/panic_on_oops=1 \
+    kernel/keys/root_maxkeys=1000000 kernel/keys/root_maxbytes=25000000; do
+    echo "${setting#*=}" >"${setting##*/}"
+    mount --bind "${setting##*/}" "/proc/sys/${setting%=*}"
+done
+ip address add 192.0.2.1/32 dev lo
 start kube-controller-manager --kubeconfig kubeconfig --leader-elect=false --secure-port 0
 start kube-scheduler --kubeconfig kubeconfig --leader-elect=false --secure-port 0
-start kubelet --kubeconfig kubeconfig --config kubelet.yaml
+start kubelet --kubeconfig kubeconfig --config kubelet.yaml --node-ip 192.0.2.1
 await 'kubectl get node web-1 && kubectl get serviceaccount default'

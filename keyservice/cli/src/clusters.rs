@@ -107,7 +107,9 @@ impl ClusterCommand {
                     session.client()?.post(&["clusters"], &ClusterSettings::from(&settings))?;
                 session.print(&cluster, |Cluster { name, .. }| {
                     say(format!("Created cluster {name}."));
-                    note(format!("Next: keyvouch key add {name} --account ACCOUNT KEY.pub"));
+                    note(format!(
+                        "Next: keyvouch grant add {name} --group GROUP --account ACCOUNT"
+                    ));
                 })
             }
             Self::Set(settings) => {

@@ -11,6 +11,7 @@ mod grants;
 mod key_files;
 pub mod map;
 pub(crate) mod model;
+mod newcomers;
 mod node;
 mod old_lists;
 pub mod preview;

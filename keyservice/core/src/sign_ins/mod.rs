@@ -217,6 +217,9 @@ impl Change for Invite {
                 .await?
             {
                 write.record_side_effect(None, event).await?;
+                warnings.extend((!person.keys.is_empty()).then(|| {
+                    format!("{} joins {group} at once, with their present keys, whether or not the invitation is used", person.name)
+                }));
             }
         }
         let Person { name: person, login, uid, .. } = person;

@@ -133,3 +133,32 @@ fn a_proof_gets_its_cookie_again_only_for_a_second_click() {
     run_sql(&service, "UPDATE sign_ins SET created_at = created_at - 30000");
     assert_eq!(cookie(), "");
 }
+
+#[test]
+fn a_review_lists_what_begins_and_is_shown_again_if_that_has_changed() {
+    let ((service, admin), path) = (admin_at_prod(), "/console/groups/interns/add-members");
+    signed_in_person(&service, "fay");
+    service.does("group create interns");
+    let confirm = |review: &Shown| {
+        admin.post(
+            path,
+            &[("people", "fay"), ("gains", &review.value_of("gains")), ("step", "confirm")],
+        )
+    };
+    let harmless = admin.post(path, &[("people", "fay")]);
+    service.does("grant add prod --group interns --account root");
+    let again = confirm(&harmless).says(409, &["other access than you reviewed", "root"]);
+    assert_eq!(service.json("group show interns")["members"], 0);
+
+    let begins = |page: Shown| page.between("Access that begins</h2>", "</table>").concat();
+    let invitation = [("person", "fay"), ("group", "interns"), ("existing", "on")];
+    assert!(
+        begins(admin.post("/console/invite", &invitation).says(200, &["at once"])).contains("root")
+    );
+    confirm(&again);
+    assert_eq!(service.json("group show interns")["members"], 1);
+    assert!(
+        begins(admin.post("/console/people/fay/add-key", &[("public_key", Key::numbered(1))]))
+            .contains("root")
+    );
+}

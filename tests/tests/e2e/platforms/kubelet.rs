@@ -54,9 +54,12 @@ fn it_rolls_out_and_upgrades_and_its_node_lets_a_person_into_a_pod_only() {
     let invitation = service.types("person invite ann").ok();
     service.does("grant add prod --person ann --account root --on-request --tasks-only");
     machine.copy_in(binary("keyvouch"), "/usr/local/bin/keyvouch");
+    let pod = json!({ "spec": {
+        "hostNetwork": true, "nodeName": "web-1", "automountServiceAccountToken": false, "enableServiceLinks": false,
+        "containers": [{ "name": "cart", "securityContext": { "capabilities": { "drop": ["ALL"] } } }],
+    } });
     let prepare = format!(
-        "kubectl run cart --image localhost/pause:1 --env WHERE=cart \\
-            --overrides '{{\"spec\": {{\"hostNetwork\": true, \"nodeName\": \"web-1\", \"automountServiceAccountToken\": false, \"enableServiceLinks\": false}}}}'
+        "kubectl run cart --image localhost/pause:1 --env WHERE=cart --override-type strategic --overrides '{pod}'
         kubectl wait --for condition=Ready pod/cart --timeout 120s
         ssh-keygen -qt ed25519 -N '' -f ann; keyvouch login {} --invitation {} -i ann
         keyvouch task-resolver '{}'",

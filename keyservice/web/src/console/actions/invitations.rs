@@ -1,7 +1,6 @@
 //! Forms that invite a person, and withdraw an invitation.
 
 use keyvouch_api::sign_ins::{Invitation, Invite, NewInvitation};
-use keyvouch_core::change::DryRun;
 use keyvouch_core::sign_ins::RemoveInvitation;
 
 use super::{Form, FormAction, Review, argument, cli_args};
@@ -69,8 +68,8 @@ impl FormAction for InvitationForm {
                 .await
                 .map_err(|error| attach_to_field("group", error))?;
         }
-        let NewInvitation { invitation, warnings, .. } =
-            req.run(DryRun(request.clone())).await.map_err(Self::reword)?;
+        let (NewInvitation { invitation, warnings, .. }, effects) =
+            Review::of(req, request.clone()).await.map_err(Self::reword)?;
         let mut facts = Facts::default()
             .with("Person", &invitation.person)
             .expires(Some(invitation.expires_at));
@@ -79,12 +78,9 @@ impl FormAction for InvitationForm {
         for group in std::collections::BTreeSet::from_iter(groups) {
             facts = facts.groups_holdings(group, req.app.group_holdings(&req.actor, group).await?);
         }
-        let mut review = Review {
-            advice: "Whoever uses the invitation becomes this person.",
-            facts,
-            warnings,
-            ..Review::default()
-        };
+        let mut review =
+            Review { advice: "Whoever uses the invitation becomes this person.", facts, ..effects };
+        review.warnings.extend(warnings);
         if known.is_some() {
             let filter =
                 AccessFilter { person: Some(invitation.person), ..AccessFilter::default() };
@@ -124,7 +120,7 @@ impl FormAction for WithdrawInvitationForm {
     async fn review(req: &ConsoleRequest) -> Result<Option<Review>> {
         let invitation = req.app.invitation(&req.actor, req.input.text("id")).await?;
         Ok(Some(Review {
-            advice: "Nobody can register a key with it any more. The person, and the keys that they have, stay.",
+            advice: "Nobody can register a key with it any more. The person stays, with their keys and with any groups that the invitation put them in.",
             facts: Facts::default()
                 .with("Person", &invitation.person)
                 .expires(Some(invitation.expires_at)),

@@ -19,9 +19,11 @@ pub mod sso;
 pub mod tokens;
 pub mod webhooks;
 
+use std::collections::BTreeSet;
 use std::fmt::Display;
 
 use axum::routing::MethodRouter;
+use keylist::Digest;
 use keyvouch_api::effects::{AccessChange, Changed, Effects};
 use keyvouch_api::made::Made;
 use keyvouch_api::revocations::Revoked;
@@ -38,6 +40,8 @@ use crate::console::key_proof;
 use crate::console::key_proof::KeyChallenge;
 use crate::console::prelude::*;
 use crate::console::route::{page, posted};
+
+const BEGINS: &str = "Access that begins";
 
 pub trait FormAction: 'static {
     /// Builds the form. It must authorize the user first, so that nobody fills in a form that they
@@ -94,19 +98,31 @@ impl Review {
         Ok((item, Self::default().with_effects(effects)))
     }
 
+    /// Stands for who gets in where by the change. It leaves out ids and times, which differ in each dry run.
+    fn gains(&self) -> String {
+        let listed = self.access.iter().filter(|part| part.0 == BEGINS).flat_map(|part| &part.1);
+        let changed = self.changes.iter().filter(|part| part.0 == BEGINS).flat_map(|part| &part.1);
+        let ways = listed.chain(changed.map(|change| &change.way)).map(|way| {
+            let Access { cluster, account, person, fingerprint, bot, nodes, to_root, .. } = way;
+            serde_json::json!([cluster, account, person, fingerprint, bot, nodes, to_root])
+                .to_string()
+        });
+        Digest::of(String::from_iter(BTreeSet::from_iter(ways))).to_string()
+    }
+
     /// Adds the ways in that the change ends.
     fn ending(self, difference: Difference) -> Self {
         self.with_difference(["Access that ends", "Access that remains"], difference)
     }
 
     fn beginning(self, difference: Difference) -> Self {
-        self.with_difference(["Access that begins", "Access that they have already"], difference)
+        self.with_difference([BEGINS, "Access that they have already"], difference)
     }
 
     /// Adds the ways in that the change begins, and those that it ends.
     fn with_effects(mut self, effects: Option<Effects>) -> Self {
         let Effects { gains, losses, left_out } = effects.unwrap_or_default();
-        self.changes = vec![("Access that begins", gains), ("Access that ends", losses)];
+        self.changes = vec![(BEGINS, gains), ("Access that ends", losses)];
         self.warnings.extend(left_out.map(|what| format!("this leaves out {what}")));
         self
     }
@@ -166,6 +182,10 @@ async fn submit<A: FormAction>(mut req: ConsoleRequest) -> PageResult {
         Ok(form) if step != "confirm" && !form.is_immediate => {
             return go_to_step::<A>(req, form, "review").await;
         }
+        Ok(form) if !form.is_destructive && gives_other_access::<A>(&req).await => Err(
+            Error::conflict("this now gives other access than you reviewed, so nothing was done")
+                .hint("review it again"),
+        ),
         Ok(_) => {
             let mut acting = req.clone();
             acting.actor.form = Some(sent.id);
@@ -195,6 +215,18 @@ async fn submit<A: FormAction>(mut req: ConsoleRequest) -> PageResult {
         form.is_immediate || form.fields.iter().any(|field| is_about(&error, field.name));
     req.refusal = Some(error);
     go_to_step::<A>(req, &form, if is_of_field { "edit" } else { "review" }).await
+}
+
+/// Whether other changes since the review have altered what this one gives.
+async fn gives_other_access<A: FormAction>(req: &ConsoleRequest) -> bool {
+    let mut trial = req.clone();
+    trial.actor.warnings = Default::default();
+    req.input.has("gains")
+        && A::review(&trial)
+            .await
+            .ok()
+            .flatten()
+            .is_some_and(|now| now.gains() != req.input.text("gains"))
 }
 
 async fn go_to_step<A: FormAction>(mut req: ConsoleRequest, form: &Form, step: &str) -> PageResult {

@@ -1,6 +1,7 @@
 //! Forms that register and remove a person's keys. Users manage their own, and admins anyone's.
 
 use keylist::Fingerprint;
+use keyvouch_api::access::{AccessFilter, Via};
 use keyvouch_api::people::{Person, RegisterKey};
 use keyvouch_api::sign_ins::REGISTER;
 use keyvouch_core::people::keys::{AddPersonKey, RemovePersonKey};
@@ -49,6 +50,23 @@ impl FormAction for RegisterKeyForm {
         let (key, comment) = key_proof::pasted_key(&req.input)?;
         let challenge =
             is_own(req).then(|| KeyChallenge::new(&req.app, &req.audience, &req.input, REGISTER));
+        let review = match req.person().filter(|_| is_own(req)) {
+            // There can be no dry run before the proof.
+            Some(own) => {
+                let filter = AccessFilter { person: Some(own.clone()), ..AccessFilter::default() };
+                let mut ways = req.app.access(&req.actor, filter).await?.items;
+                ways.retain(|way| matches!(way.via, Via::Person | Via::Group));
+                Review {
+                    access: vec![("The new key gets in where these do", ways)],
+                    ..Review::default()
+                }
+            }
+            None => {
+                let request =
+                    RegisterKey { public_key: Some(key.to_string()), proof: None, note: None };
+                Review::of(req, AddPersonKey(req.input.text("person"), request)).await?.1
+            }
+        };
         Ok(Some(Review {
             advice: "Check the fingerprint against what `ssh-keygen -l -f KEY.pub` prints.",
             facts: Facts::default()
@@ -57,7 +75,7 @@ impl FormAction for RegisterKeyForm {
                 .maybe("Comment", comment),
             fields: challenge.iter().flat_map(KeyChallenge::fields).collect(),
             challenge,
-            ..Review::default()
+            ..review
         }))
     }
 

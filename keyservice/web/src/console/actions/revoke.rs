@@ -301,7 +301,7 @@ impl FormAction for LiftForm {
                 "If they are a person of the service, they stay suspended until you resume them."
             }
             false => {
-                "A copy of the key in a key file works again, and so does a grant to its person."
+                "A copy of the key in a key file works again. A ban in all clusters has unregistered it, so its person must register it again."
             }
         };
         let facts = Facts::default()
