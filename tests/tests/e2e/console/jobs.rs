@@ -12,8 +12,10 @@ use crate::support::team::{Typist, column, node_in};
 /// `-` if there is none; the one audit record that it leaves; and what the answer says.
 const JOBS: &str = "
 groups > New group | name=sre | - | group.create | sre; 0 members
+sso > Set one up | issuer=http://127.0.0.1:1; client_id=a; client_secret=b | - | sso.set | Settings saved
 groups/sre > Who decides | from_provider=idp-sre | 0 members | group.set | idp-sre
 groups/sre > Who decides | from_provider= | 0 members | group.set | Decided by admins
+sso/remove | | | sso.remove |
 clusters/prod/grants > Grant access | group=sre; account=core | sre | grant.add | Access granted
 groups/sre > Add members | people=ann | Access that begins; core | group.members | 1 member; core
 clusters/prod/nodes/web-1 > Labels | labels=role=db | role=db | node.label | role=db

@@ -95,5 +95,5 @@ fn an_upgrade_from_the_release_loses_nothing_and_its_helper_goes_on() {
     host.sh("cd; keyvouch revoke new.pub --wait");
     assert_eq!([&ann, &safe, &bob, &stolen, &new].map(admits), [true, true, false, false, false]);
     let is_ann = |login: &Value| login["person"] == "ann";
-    assert!(list("logins prod")["items"].as_array().unwrap().iter().any(is_ann));
+    assert!(list("logins")["items"].as_array().unwrap().iter().any(is_ann));
 }
