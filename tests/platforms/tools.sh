@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Installs the named tools under target/platforms/NAME/bin, where the tests look, unless they are
-# there. ansible, scim, webhooks and jsonschema come from PyPI, oidc and issuer from npm, containerd (with runc, and netavark for
-# buildah) from Debian, and the rest from conda-forge.
+# there. ansible, scim, webhooks and jsonschema come from PyPI, oidc and issuer from npm, ignition and containerd (with runc, and
+# netavark for buildah) from Debian, and the rest from conda-forge.
 set -euo pipefail
 cd "$(dirname "$0")/../.."
 # shellcheck source=tests/unpack.sh
@@ -27,13 +27,14 @@ for tool; do
     jsonschema) pypi check-jsonschema ;;
     kubernetes) conda kubernetes-server kubernetes-client etcd buildah ;;
     containerd) unpack "$folder" containerd runc netavark && ln -s usr/bin "$folder/bin" ;;
+    ignition) unpack "$folder" ignition && ln -s usr/bin "$folder/bin" ;;
     ansible) pypi ansible-lint ;;
     scim) pypi scim2-cli==0.6.0 scim2-tester==0.6.5 ;;
     oidc) npm install --silent --no-audit --no-fund --ignore-scripts --prefix "$folder" oidc-provider@9.16.1 ;;
     issuer) npm install --silent --no-audit --no-fund --ignore-scripts --prefix "$folder" oauth2-mock-server@8 ;;
     webhooks) pypi standardwebhooks ruff ;;
     *)
-        echo "usage: $0 helm|kubernetes|containerd|rsync|ansible|scim|oidc|issuer|webhooks|tofu|actionlint|jsonschema..." >&2
+        echo "usage: $0 helm|kubernetes|containerd|ignition|rsync|ansible|scim|oidc|issuer|webhooks|tofu|actionlint|jsonschema..." >&2
         exit 2
         ;;
     esac

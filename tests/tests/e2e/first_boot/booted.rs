@@ -3,7 +3,8 @@
 use keyvouch_tests::{Booted, Key, Ran, Run, Service, binary, eventually};
 use serde_json::json;
 
-use super::{config, nodes, program_or_skip, service_with_break_glass};
+use super::{config, nodes, service_with_break_glass};
+use crate::platforms::{install_tools, tool};
 
 const UNIT: &str = "keyvouch-first-boot";
 
@@ -84,7 +85,8 @@ fn the_cloud_init_form_admits_break_glass_in_an_outage_and_enrols_after_it() {
 #[test]
 #[ignore = "boots a machine, and needs ignition; run by `make test-packages`"]
 fn the_ignition_form_admits_break_glass_in_an_outage_and_enrols_after_it() {
-    let Some(ignition) = program_or_skip("ignition") else { return };
+    install_tools(&["ignition"]);
+    let ignition = tool("ignition", "../lib/dracut/modules.d/30ignition/ignition");
     outage_then_enrolment("ignition", |machine, config| {
         machine.copy_in(ignition, "/root/ignition");
         machine.write("/root/config.ign", config);

@@ -11,6 +11,7 @@ use keyvouch_tests::{Key, Run, Service, node_programs, scratch};
 use serde_json::{Value, json};
 
 use super::{config, program_or_skip, service_with_break_glass};
+use crate::platforms::{install_tools, tool};
 
 const FORMATS: [&str; 5] = ["cloud-init", "ignition", "butane", "machineconfig", "shell"];
 /// A URL with characters that are special to the shell, YAML, data URLs and systemd.
@@ -167,25 +168,33 @@ fn the_service_serves_each_architectures_helper_and_keeps_those_that_were_pinned
     service.get("/v1/helpers/..%2Fadmin.token").refused(404, "no such helper");
 }
 
+fn assert_ignition_accepts(config: &str) {
+    install_tools(&["ignition"]);
+    let mut validate = Command::new(tool("ignition", "ignition-validate"));
+    let ran = validate.arg("-").run_with(config.as_bytes());
+    assert_eq!(ran.stderr, "");
+    assert_eq!(ran.ok(), "");
+}
+
 #[test]
-#[ignore = "needs butane and ignition-validate; run by `make test-packages`"]
-fn butane_and_ignition_validate_accept_their_formats() {
-    let (Some(butane), Some(validate)) =
-        (program_or_skip("butane"), program_or_skip("ignition-validate"))
-    else {
-        return;
-    };
+#[ignore = "downloads Ignition; run by `make test-packages`"]
+fn ignition_validate_accepts_its_own_form_and_what_a_machineconfig_holds() {
     let (service, _) = service_with_break_glass(json!({}));
     let make = |format| config(&service, format, &format!("--helper-url {AWKWARD}"));
-    let translated = Command::new(butane).arg("--strict").run_with(make("butane").as_bytes()).ok();
+    assert_ignition_accepts(&make("ignition"));
     let pool = make("machineconfig");
     let (_, inner) = pool.split_once("\n  config: ").unwrap();
     assert!(
         script_of(inner).contains("@ROLE@@IGNITION@") && script_of(inner).contains("\nkeep=yes\n")
     );
-    for config in [&make("ignition"), &translated, inner] {
-        let ran = Command::new(&validate).arg("-").run_with(config.as_bytes());
-        assert_eq!(ran.stderr, "");
-        assert_eq!(ran.ok(), "");
-    }
+    assert_ignition_accepts(inner);
+}
+
+#[test]
+#[ignore = "needs butane; run by `make test-packages`"]
+fn butane_translates_its_form_into_a_valid_ignition_config() {
+    let Some(butane) = program_or_skip("butane") else { return };
+    let (service, _) = service_with_break_glass(json!({}));
+    let form = config(&service, "butane", &format!("--helper-url {AWKWARD}"));
+    assert_ignition_accepts(&Command::new(butane).arg("--strict").run_with(form.as_bytes()).ok());
 }

@@ -18,12 +18,12 @@ fn repository(path: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap().join(path)
 }
 
-fn install_tools(names: &[&str]) {
+pub fn install_tools(names: &[&str]) {
     Command::new(repository("tests/platforms/tools.sh")).args(names).run().ok();
 }
 
 /// A program that `install_tools` has installed under this name.
-fn tool(name: &str, program: &str) -> PathBuf {
+pub fn tool(name: &str, program: &str) -> PathBuf {
     repository(&format!("target/platforms/{name}/bin/{program}"))
 }
 
