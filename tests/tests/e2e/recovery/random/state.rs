@@ -15,7 +15,7 @@ const OTHER_TABLES: &str = "audit audit_clusters audit_summaries changes console
 /// Generations, the order of rows across tables, what nodes report, how far events have been told, and what the identity provider
 /// last answered.
 const OTHER_COLUMNS: [(&str, &str); 9] = [
-    ("clusters", "epoch counter change root record revision nodes_revision replayed_up_to"),
+    ("clusters", "epoch counter due change root record revision nodes_revision replayed_up_to"),
     (
         "identities",
         "object_id new_groups refresh_token client asked_at taken_until in_doubt objection is_waiting claimed_groups groups_unknown",
@@ -26,7 +26,8 @@ const OTHER_COLUMNS: [(&str, &str); 9] = [
     (
         "nodes",
         "lease last_seen epoch counter confirmed_epoch confirmed_counter signed_epoch signed_counter \
-         enforced_epoch enforced_counter helper_version krl_current krl_read_by_sshd records_logins \
+         enforced_epoch enforced_counter enforcing_epoch enforcing_counter due_epoch due_counter \
+         helper_version krl_current krl_read_by_sshd records_logins \
          ends_connections unrecorded_at last_error held_host_keys",
     ),
     ("people", "sign_in_by"),
