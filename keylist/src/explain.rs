@@ -38,9 +38,7 @@ pub fn verdicts(
     let grants = record.grants.iter().filter_map(|stored| stored.parse());
     let verdicts = grants.map(|grant| {
         let refusal = match revoked.clone().or(judge(&key, &grant, at, subject.form).err()) {
-            _ if grant.account != *account => {
-                Some(format!("grant {} is for the account {}", grant.id, grant.account))
-            }
+            _ if grant.account != *account => Some(format!("it is not for the account {account}")),
             refusal => refusal.map(|refusal| refusal.to_string()),
         };
         GrantVerdict { grant: grant.id, account: grant.account, refusal }

@@ -63,8 +63,8 @@ impl AccessChange {
     pub fn qualification(&self) -> Option<String> {
         match self.extent {
             Extent::Whole => None,
-            Extent::Terms => Some("only the terms differ: the account is open either way".into()),
-            Extent::Time => self.from.map(|at| format!("only the time after {at} differs")),
+            Extent::Terms => Some("the account is open either way, but on other terms".into()),
+            Extent::Time => self.from.map(|at| format!("only from {at} on")),
         }
     }
 }

@@ -7,6 +7,7 @@ use keyvouch_api::access::{Access, AccessFilter, Explanation, Question, Via};
 use keyvouch_api::approvals::approval_remark;
 
 use crate::holders::{account, who};
+use crate::ids::nothing_about;
 use crate::key_search;
 use crate::keys::limits;
 use crate::output::{Tabular, count, joined, or_dash, say, table};
@@ -50,7 +51,9 @@ impl AccessCommand {
             via,
             ..AccessFilter::default()
         };
-        session.list::<Access>(&["access"], &filter, "The service knows of no such way in.")
+        let empty = "The service knows of no such way in.";
+        let empty = nothing_about(session, filter.person.as_ref(), empty);
+        session.list::<Access>(&["access"], &filter, &empty)
     }
 }
 

@@ -13,6 +13,7 @@ use keyvouch_api::audit::{
 };
 
 use crate::client::ApiClient;
+use crate::ids::nothing_about;
 use crate::output;
 use crate::output::{OutputFormat, Tabular, count, ellipsized, note, or_dash, say, warn};
 use crate::session::Session;
@@ -89,7 +90,8 @@ impl AuditCommand {
                 if follow {
                     self::follow(session, filter)
                 } else {
-                    session.list::<AuditRecord>(&["audit"], &filter, "No such records.")
+                    let empty = nothing_about(session, filter.person.as_ref(), "No such records.");
+                    session.list::<AuditRecord>(&["audit"], &filter, &empty)
                 }
             }
             Self::Archive { file, before } => archive(session, &file, before),

@@ -6,11 +6,13 @@ use keyvouch_api::events::Webhook;
 use keyvouch_api::grants::TeamGrant;
 use keyvouch_api::keys::KeyGrant;
 use keyvouch_api::near_miss::did_you_mean;
+use keyvouch_api::people::Person;
 use keyvouch_api::revocations::Revocation;
 use keyvouch_api::roles::{RoleBinding, Token};
 use keyvouch_api::sign_ins::{Invitation, SignedIn};
 use serde::de::DeserializeOwned;
 
+use crate::client::status_of;
 use crate::key_file;
 use crate::output::{ellipsized, joined};
 use crate::session::Session;
@@ -123,5 +125,15 @@ impl Named for Revocation {
     fn names(self) -> (Name, Vec<Option<String>>) {
         let names = self.lifted_at.is_none().then(|| owner(self.person, self.fingerprint));
         (self.id, names.unwrap_or_default())
+    }
+}
+
+/// What to say if a listing about a person is empty. The name may be misspelt, but it may also be
+/// that of someone who was removed, so it is no error.
+pub fn nothing_about(session: &Session, person: Option<&PersonName>, empty: &str) -> String {
+    let find = |person: &PersonName| session.client()?.get::<Person>(&["people", person.as_str()]);
+    match person.map(find) {
+        Some(Err(error)) if status_of(&error) == Some(404) => format!("{empty} Note that {error}"),
+        _ => empty.into(),
     }
 }

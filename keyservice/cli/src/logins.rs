@@ -4,6 +4,7 @@ use anyhow::Result;
 use keylist::{Account, Name, PersonName, Time};
 use keyvouch_api::logins::{Login, LoginFilter};
 
+use crate::ids::nothing_about;
 use crate::key_search;
 use crate::output::{Tabular, enum_name, or_dash};
 use crate::session::Session;
@@ -60,7 +61,8 @@ impl LoginsCommand {
             after: None,
         };
         let empty = "No such logins. Nodes report them through the PAM session hook.";
-        session.list::<Login>(&["logins"], &filter, empty)
+        let empty = nothing_about(session, filter.person.as_ref(), empty);
+        session.list::<Login>(&["logins"], &filter, &empty)
     }
 }
 

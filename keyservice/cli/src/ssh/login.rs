@@ -1,5 +1,6 @@
 //! `keyvouch ssh`: finds a standing grant for a node or requests a short one, then runs ssh.
 
+use std::convert::Infallible;
 use std::ffi::OsString;
 use std::io::Write;
 use std::os::unix::process::ExitStatusExt;
@@ -39,6 +40,8 @@ Examples:
 pub struct SshCommand {
     #[arg(value_name = "[ACCOUNT@]NODE[.CLUSTER]", required_unless_present = "task")]
     destination: Option<String>,
+    #[arg(hide = true, value_name = "COMMAND", value_parser = needs_dashes)]
+    _misplaced: Option<Infallible>,
     /// The node's cluster. Needed only if several clusters have a node of that name
     #[arg(long)]
     cluster: Option<Name>,
@@ -57,6 +60,11 @@ pub struct SshCommand {
     /// Arguments to pass to ssh after the destination: ssh options, then the remote command
     #[arg(last = true, value_name = "SSH_ARGUMENT")]
     rest: Vec<OsString>,
+}
+
+/// ssh takes a command straight after the node, but here its options could be taken for keyvouch's.
+fn needs_dashes(_: &str) -> Result<Infallible, &'static str> {
+    Err("put a remote command after `--`, as in `keyvouch ssh web-1 -- df -h`")
 }
 
 /// Exits as ssh does: with the remote command's status, or with 255 if the login itself failed.

@@ -146,6 +146,16 @@ impl Service {
                 "sudo rules that have ended, on nodes whose accounts follow an older list",
             );
         }
+        let unscanned = sql!(
+            "SELECT 1 FROM nodes n WHERE status = 'active' AND gone_at IS NULL
+                AND NOT EXISTS (SELECT 1 FROM scans WHERE node = n.id)"
+        );
+        let unscanned =
+            unscanned.and("id = ?", &filter.node).and_in("cluster", &scope.cluster_names());
+        let wants_key_files = filter.grant.is_none() && via.is_none_or(|via| via == Via::KeyFile);
+        if wants_key_files && scope.db.exists(unscanned).await? {
+            scope.leave_out("key files on nodes that were never scanned");
+        }
         Ok((scope, filter))
     }
 

@@ -158,11 +158,13 @@ impl Write<'_> {
             change,
         };
         if others.len() < request.approvals as usize {
-            self.warnings.push(format!(
-                "this needs approval by {}, but only {} can give it now",
-                request.needs(),
-                others.len()
-            ));
+            let able = match others.len() {
+                0 => "nobody else".into(),
+                some => format!("only {some}"),
+            };
+            let needs = request.needs();
+            self.warnings
+                .push(format!("this needs approval by {needs}, but {able} can give it now"));
         }
         self.db.insert_request(&request, &origin).await?;
         let event = Event::RequestFiled { request: request.clone(), by: origin.author() };

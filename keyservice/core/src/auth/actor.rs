@@ -97,7 +97,7 @@ impl Actor {
             });
         }
         let unknown = || {
-            Error::new(Code::Unauthenticated, "the token is unknown, expired or removed")
+            Error::new(Code::Unauthenticated, "the token or sign-in is unknown, or has ended")
                 .hint("run `keyvouch login`, or set KEYVOUCH_TOKEN")
         };
         let sign_in = db.find_sign_in(digest).await?.ok_or_else(unknown)?;

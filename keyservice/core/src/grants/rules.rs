@@ -98,11 +98,11 @@ pub fn overlap(older: &Grant, new: &Grant, now: Time) -> Option<String> {
         return None;
     }
     let lifted = if is_for_some_clients(&older.options) && older.options != new.options {
-        "where it does not match"
+        "from clients that the older one keeps out"
     } else if older.nodes.is_some() && older.nodes != new.nodes {
-        "on nodes that it does not select"
+        "on nodes that the older one does not select"
     } else if outlasts(new.expires_at, older.expires_at) {
-        "once it has expired"
+        "after the older one has expired"
     } else if older.options == new.options && !older.privileges().include(&new.privileges()) {
         // Privileges belong to the account, whichever line sshd takes.
         return None;
@@ -113,7 +113,7 @@ pub fn overlap(older: &Grant, new: &Grant, now: Time) -> Option<String> {
         ));
     };
     Some(format!(
-        "this cancels a restriction of the older grant {}, which comes first: the key now also gets in {lifted}",
+        "this grant is wider than the older grant {} of the same key and account: the key now also gets in {lifted}",
         older.id
     ))
 }

@@ -177,7 +177,7 @@ fn a_renamed_person_keeps_their_access_and_takes_on_the_keys_of_the_new_name() {
     service.grant(&old, json!({ "person": "anne" }));
     service.types("person rename ann Bob").fails_with("bob exists");
     let page = console(&service).post("/console/people/ann/rename", &[("name", "anne")]);
-    page.says(200, &["Access that ends", "only the time after", "keyvouch person rename ann anne"]);
+    page.says(200, &["Access that ends", "only from 20", "keyvouch person rename ann anne"]);
     assert_eq!(effects(&service.json("person rename ann anne")), [NONE, vec!["time 1"]]);
     host.node.sync();
     assert!(host.sshd.admits(&ann.key));

@@ -188,6 +188,19 @@ fn the_last_break_glass_key_is_the_last_that_works() {
     service.does(&format!("revoke {}", elsewhere.file()));
 }
 
+#[apply(on_both_engines!)]
+fn an_answer_says_that_it_leaves_out_the_key_files_of_a_node_until_that_is_scanned() {
+    let service = prod();
+    let node = Node::enrolled(&service, "web-1");
+    let _sshd = Sshd::start_with(&node, "", &[]);
+    let caveat = "leaves out key files on nodes that were never scanned";
+    assert!(service.types("access --node web-1").stderr.contains(caveat));
+    assert!(!service.types("access --via group").stderr.contains(caveat));
+    node.helper(&["scan", "--save"]).ok();
+    node.sync();
+    assert!(!service.types("access").stderr.contains(caveat));
+}
+
 #[test]
 fn a_view_says_when_it_leaves_out_clusters_or_its_person_is_revoked() {
     let service = two_clusters();

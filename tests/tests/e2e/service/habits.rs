@@ -171,8 +171,13 @@ fn a_near_miss_gets_a_question_that_names_no_removal_and_nothing_hidden() {
         ("revoke --person grace", "did you mean `grace@example.com`?"),
         ("revoke grace@example.com", "use --person"),
         ("node lsit", "'list'"),
+        ("ssh web-1 uptime", "put a remote command after `--`"),
     ] {
         service.types(line).fails_with(question);
+    }
+    for listing in ["access", "logins", "audit list"] {
+        let ran = service.types(&format!("{listing} --person grace"));
+        assert!(ran.succeeded() && ran.stderr.contains("mean `grace@example.com`?"), "{ran:#?}");
     }
     for line in ["key rename", "group remov", "revok", "person suspnd"] {
         let said = service.types(line).fails_with("unrecognized subcommand").stderr;

@@ -30,9 +30,9 @@ fn a_grant_that_is_shadowed_or_cancels_a_restriction_gets_a_warning() {
     let service = Service::with_prod(json!({}));
     for (number, (older, warning)) in (0..).zip([
         (json!({ "options": "restrict" }), "shadows this one"),
-        (json!({ "options": "from=\"10.0.0.0/8\"" }), "cancels a restriction"),
-        (json!({ "nodes": "role=web" }), "cancels a restriction"),
-        (json!({ "ttl": "1h" }), "cancels a restriction"),
+        (json!({ "options": "from=\"10.0.0.0/8\"" }), "is wider than the older grant"),
+        (json!({ "nodes": "role=web" }), "is wider than the older grant"),
+        (json!({ "ttl": "1h" }), "is wider than the older grant"),
     ]) {
         let older = service.post(KEYS, grant_of(number, older)).expect(201);
         let warnings =
