@@ -38,7 +38,9 @@ fn outage_then_enrolment(format: &str, deliver: impl FnOnce(&mut Booted, &str)) 
     service.stop();
 
     deliver(&mut machine, &config);
-    eventually("the break-glass key logs in", || machine.admits("root", &glass));
+    // The installer may be reloading sshd, which closes its port for a moment.
+    let login = || machine.ssh("root", &glass).arg("true").run();
+    eventually("the break-glass key logs in", || login().succeeded());
     assert!(!machine.admits("root", &daily));
     machine.boot();
     assert!(machine.admits("root", &glass));
