@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 use super::agent::running_agent;
 use super::{await_confirmation, pending, receipt, wait_as};
 use crate::support::keyring::Keyring;
-use crate::support::operations::{Safe, admits};
+use crate::support::operations::{Safe, admits, forge};
 use crate::support::scene::Scene;
 use crate::support::team::Typist;
 
@@ -193,6 +193,27 @@ fn a_notice_proves_what_a_restore_has_lost_and_new_bans_pass_through_the_halt() 
     service.does(&format!("cluster resume prod --replay {whole}"));
     node.sync();
     assert_eq!(admits(&node, [0, 1, 2]), [true, false, false]);
+}
+
+#[test]
+fn a_halt_that_a_replay_began_passes_no_ban_that_lost_history_may_have_lifted() {
+    let service = Service::with_prod(json!({}));
+    service.grant_numbered(0..2);
+    service.revoke(&Key::numbered(0));
+    let (node, safe) = (Node::enrolled(&service, "web-1"), Safe::with_backup_of(&service));
+    let before = service.types("audit list -o jsonl").ok();
+    service.grant_numbered(2..3);
+    let after = service.types("audit list -o jsonl").ok();
+    let mut record: Value = serde_json::from_str(after.lines().last().unwrap()).unwrap();
+    record["detail"]["added"][0].as_object_mut().unwrap().remove("public_key").unwrap();
+    let export = safe.write("export", &forge(&before, "key.add", &record["detail"]));
+
+    let (service, said) = safe.replace(service, &["--replay", &export, "--trust-unsealed"]);
+    assert!(said.contains("need a decision"), "{said}");
+    let ban = json!({ "public_key": Key::numbered(1) });
+    service.post("/v1/revocations", ban).refused(503, "running agents get new bans");
+    let reply = wait_as(&service, &node, json!({ "notices": true, "cannot_sync": true }));
+    assert_eq!(claims(&reply["notice"]).keys.len(), 1);
 }
 
 #[test]
