@@ -36,7 +36,9 @@ impl Service {
         actor.authorize(Action::ManageWebhooks)?;
         let hook = find(&mut self.store.read().await?, id).await?.stored;
         let data = serde_json::json!({ "actor": actor.name, "id": hook.id });
-        let event = event("webhook.test", self.now(), &data, Digest(secret::random()))?;
+        // A form that is sent twice makes one event, which may arrive twice like any other.
+        let id = actor.form.map_or(Digest(secret::random()), |form| form.then("webhook.test"));
+        let event = event("webhook.test", self.now(), &data, id)?;
         let sent = self.send_event(&hook, event).await;
         Ok(WebhookTest { delivered: sent.is_ok(), error: sent.err().map(|failure| failure.cause) })
     }

@@ -2,8 +2,10 @@
 
 use std::collections::HashSet;
 use std::fs;
+use std::io::{BufRead, BufReader};
 use std::net::TcpListener;
 use std::process::Command;
+use std::thread;
 
 use keyvouch_tests::console::Visitor;
 use keyvouch_tests::{Service, eventually, scratch, user};
@@ -153,4 +155,28 @@ fn slack_gets_a_sentence_and_a_link_and_what_users_wrote_stays_text() {
     service.does(&format!("webhook test {id}"));
     assert!(!service.types("webhook list -o json").ok().contains("hidden"));
     service.types("webhook add http://receiver.invalid/").fails_with("must be an HTTPS URL");
+}
+
+#[test]
+fn a_test_that_is_sent_twice_from_one_form_is_one_event() {
+    let service = Service::with_prod(json!({}));
+    let receiver = TcpListener::bind("127.0.0.1:0").unwrap();
+    let address = receiver.local_addr().unwrap();
+    let hook = service.json(&format!("webhook add http://{address}/ --event sso"));
+    let admin = Visitor::with_token(&service, &service.token);
+    let path = format!("/console/webhooks/{}/test", text(&hook["id"]));
+    let [once, other] = [(); 2].map(|()| admin.get(&path).value_of("once"));
+
+    let (admin, path) = (&admin, &path);
+    let ids = thread::scope(|scope| {
+        // No delivery ends before all have begun.
+        let deliveries = [&once, &once, &other].map(|once| {
+            scope.spawn(move || admin.post(path, &[("step", "confirm"), ("once", once)]));
+            BufReader::new(receiver.accept().unwrap().0)
+        });
+        deliveries.map(|delivery| {
+            delivery.lines().map(Result::unwrap).find(|line| line.starts_with("webhook-id:"))
+        })
+    });
+    assert!(ids[0] == ids[1] && ids[0] != ids[2], "{ids:?}");
 }
