@@ -52,8 +52,8 @@ impl AccessCommand {
             ..AccessFilter::default()
         };
         let empty = "The service knows of no such way in.";
-        let empty = nothing_about(session, filter.person.as_ref(), empty);
-        session.list::<Access>(&["access"], &filter, &empty)
+        let empty = || nothing_about(session, filter.person.as_ref(), empty);
+        session.list_or_else::<Access>(&["access"], &filter, empty)
     }
 }
 

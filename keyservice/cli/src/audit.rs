@@ -90,8 +90,9 @@ impl AuditCommand {
                 if follow {
                     self::follow(session, filter)
                 } else {
-                    let empty = nothing_about(session, filter.person.as_ref(), "No such records.");
-                    session.list::<AuditRecord>(&["audit"], &filter, &empty)
+                    let empty =
+                        || nothing_about(session, filter.person.as_ref(), "No such records.");
+                    session.list_or_else::<AuditRecord>(&["audit"], &filter, empty)
                 }
             }
             Self::Archive { file, before } => archive(session, &file, before),

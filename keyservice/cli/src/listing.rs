@@ -54,6 +54,6 @@ impl Session {
         let results =
             self.for_each_service(None, |client| of_all_clusters::<T>(client, name, filter))?;
         let row = |InCluster(cluster, item): &InCluster<T>| [cells![cluster], item.row()].concat();
-        self.print_listings(results, &[&["CLUSTER"], T::HEADER].concat(), row, empty)
+        self.print_listings(results, &[&["CLUSTER"], T::HEADER].concat(), row, || empty.into())
     }
 }

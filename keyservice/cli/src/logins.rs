@@ -61,8 +61,8 @@ impl LoginsCommand {
             after: None,
         };
         let empty = "No such logins. Nodes report them through the PAM session hook.";
-        let empty = nothing_about(session, filter.person.as_ref(), empty);
-        session.list::<Login>(&["logins"], &filter, &empty)
+        let empty = || nothing_about(session, filter.person.as_ref(), empty);
+        session.list_or_else::<Login>(&["logins"], &filter, empty)
     }
 }
 

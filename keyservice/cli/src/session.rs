@@ -159,6 +159,16 @@ impl Session {
         filter: &(impl Serialize + Sync),
         empty: &str,
     ) -> Result<()> {
+        self.list_or_else::<T>(path, filter, || empty.into())
+    }
+
+    /// Like [`Self::list`], but works out the hint only if it is shown.
+    pub fn list_or_else<T: Tabular + Serialize + DeserializeOwned + Send>(
+        &self,
+        path: &[&str],
+        filter: &(impl Serialize + Sync),
+        empty: impl FnOnce() -> String,
+    ) -> Result<()> {
         // Only JSON Lines can be printed page by page, without holding all items in memory.
         if self.global.output == OutputFormat::Jsonl && !self.global.all_contexts {
             let print = |page: Vec<T>| {
@@ -176,7 +186,7 @@ impl Session {
         mut results: ContextResults<PartialListing<T>>,
         header: &[&str],
         row: impl Fn(&T) -> Vec<String>,
-        empty: &str,
+        empty: impl FnOnce() -> String,
     ) -> Result<()> {
         let mut items = Vec::new();
         let mut next = None;
@@ -194,7 +204,7 @@ impl Session {
             };
             let header = [&["CONTEXT"], header].concat();
             match items.len() {
-                0 => output::note(empty),
+                0 => output::note(empty()),
                 _ => output::table(&header[skipped..], items.iter().map(row)),
             }
         });
