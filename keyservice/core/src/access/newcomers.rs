@@ -9,10 +9,8 @@ use crate::prelude::*;
 
 impl Watched for Invite {
     async fn subjects(&self, db: &mut Db) -> Result<Subjects> {
-        Ok(Subjects::of_people(vec![match names::person(db, &self.person).await? {
-            Some(_) => find(db, self.person.as_str()).await?.name,
-            None => self.person.clone(),
-        }]))
+        let stored = names::person(db, &self.person).await?;
+        Ok(Subjects::of_people(vec![stored.unwrap_or_else(|| self.person.clone())]))
     }
 }
 
